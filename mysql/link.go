@@ -41,6 +41,7 @@ func newLink(ctx context.Context, conn driver.Conn) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
+	growBuffer(conn)
 	l := &link{Base: base}
 	row, err := l.Row(ctx, "SELECT @@autocommit = 1 AND @@completion_type = 'NO_CHAIN', VERSION() LIKE '%MariaDB%'")
 	l.mariaDB = err == nil && row[1] == "1"

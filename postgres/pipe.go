@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bufio"
 	"encoding/binary"
 	"io"
 	"sync/atomic"
@@ -18,6 +19,10 @@ import (
 type pipe struct {
 	r io.Reader
 	w io.Writer
+	// flowing is set if the last read filled its slice, as any does that leaves something in bulk.
+	flowing bool
+	// bulk reads from r while a long result is flowing. It is nil until the first.
+	bulk *bufio.Reader
 
 	// queue holds the messages of queued commands, of which there are queued.
 	queue  []byte
@@ -42,8 +47,10 @@ type pipe struct {
 const (
 	// headerSize is the size of a message's type and length.
 	headerSize = 5
-	// maxKeptBuffer is the size of the largest buffer that a pipe keeps.
+	// maxKeptBuffer is the size of the largest buffer that a pipe keeps for writing.
 	maxKeptBuffer = 16 << 10
+	// bulkSize is how much of a long result is read in one system call. pgx asks for 8 KB.
+	bulkSize = 64 << 10
 )
 
 func (p *pipe) push(command string) {
@@ -80,7 +87,15 @@ func (p *pipe) Write(b []byte) (int, error) {
 
 func (p *pipe) Read(b []byte) (int, error) {
 	for !p.failed || p.headerLen > 0 {
-		n, err := p.r.Read(b)
+		r := p.r
+		if p.flowing {
+			if p.bulk == nil {
+				p.bulk = bufio.NewReaderSize(r, bulkSize)
+			}
+			r = p.bulk
+		}
+		n, err := r.Read(b)
+		p.flowing = n == len(b)
 		if p.awaited > 0 || p.headerLen > 0 {
 			n = p.filter(b[:n])
 		} else if whole := wholeMessages(b[:n]); whole < n {

@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql/driver"
+	"strings"
 	"testing"
 
 	"github.com/go-sql-driver/mysql"
@@ -12,7 +13,26 @@ import (
 	"github.com/txguard/txguard/internal/testdb"
 )
 
-// This test fails if a release of the driver changes the field that interrupterOf needs.
+// These tests fail if a release of the driver changes the fields that they need.
+
+func TestDriverKeepsAndUsesTheLargerBuffer(t *testing.T) {
+	conn, err := mysql.MySQLDriver{}.Open(testdb.Get(t, testdb.MySQL).DSN)
+	require.NoError(t, err)
+	defer conn.Close()
+	l, err := newLink(t.Context(), conn)
+	require.NoError(t, err)
+	row, err := l.Row(t.Context(), "SELECT repeat('x', 10000)")
+	require.NoError(t, err)
+	assert.Equal(t, strings.Repeat("x", 10000), row[0])
+
+	buffer := privateField[[]byte](conn, "buf", "cachedBuf")
+	require.NotNil(t, buffer)
+	assert.Len(t, *buffer, bufferSize)
+	assert.Contains(t, string(*buffer), row[0])
+	assert.Nil(t, privateField[[]byte](conn, "buf", "renamed"))
+	assert.Nil(t, privateField[string](conn, "buf", "cachedBuf"))
+}
+
 func TestInterruptedStatementFailsWithTheCause(t *testing.T) {
 	conn, err := mysql.MySQLDriver{}.Open(testdb.Get(t, testdb.MySQL).DSN)
 	require.NoError(t, err)
