@@ -1,56 +1,54 @@
 package txguard
 
-import (
-	"bytes"
-	"database/sql/driver"
-)
+import "database/sql/driver"
 
-const (
-	// A result of more than longResult rows is worth the memory that byteCopies.boxes takes.
-	longResult = 32
-	// maxBoxed is the size of the largest value for which an allocation costs more than the copy.
-	maxBoxed = 255
-)
+// maxBoxed is the size of the largest value for which an allocation costs more than the copy.
+const maxBoxed = 255
 
-// byteCopies holds the []byte values of the app's row, out of the driver's buffer, which another
+// byteCopies holds the []byte values of the app's rows, out of the driver's buffer, which another
 // goroutine's statement may overwrite before the app has scanned them.
 type byteCopies struct {
-	rows   int
+	// resets counts the calls of reset.
+	resets int
 	buffer []byte
-	// boxes holds a value for each column and length. Making a slice a [driver.Value] allocates,
-	// and copying into one that already is does not.
-	boxes [][]driver.Value
+	// boxes is nil until the result is long.
+	boxes *boxes
 }
 
-// keep replaces row's []byte values with copies, which are valid until the next call.
-func (c *byteCopies) keep(row []driver.Value) {
-	c.rows++
+// boxes holds values of each length. Making a slice a [driver.Value] allocates, and copying into one
+// that already is does not.
+type boxes struct {
+	used   [maxBoxed + 1]int32
+	values [maxBoxed + 1][]driver.Value
+}
+
+// reset gives up the copies made so far.
+func (c *byteCopies) reset() {
 	c.buffer = c.buffer[:0]
-	for i, value := range row {
-		switch b, _ := value.([]byte); {
+	if c.resets++; c.boxes != nil {
+		clear(c.boxes.used[:])
+	} else if c.resets > longResult {
+		c.boxes = new(boxes)
+	}
+}
+
+// keep replaces row's []byte values with copies, which are valid until the next reset.
+func (c *byteCopies) keep(row []driver.Value) {
+	for i := range row {
+		switch b, _ := row[i].([]byte); {
 		case len(b) == 0:
-		case c.rows > longResult && len(b) <= maxBoxed:
-			row[i] = c.boxed(i, b)
+		case c.boxes != nil && len(b) <= maxBoxed:
+			used, values := &c.boxes.used[len(b)], &c.boxes.values[len(b)]
+			if int(*used) == len(*values) {
+				*values = append(*values, make([]byte, len(b)))
+			}
+			row[i] = (*values)[*used]
+			*used++
+			copy(row[i].([]byte), b)
 		default:
 			start := len(c.buffer)
 			c.buffer = append(c.buffer, b...)
 			row[i] = c.buffer[start:len(c.buffer):len(c.buffer)]
 		}
 	}
-}
-
-func (c *byteCopies) boxed(column int, b []byte) driver.Value {
-	for len(c.boxes) <= column {
-		c.boxes = append(c.boxes, nil)
-	}
-	for len(c.boxes[column]) <= len(b) {
-		c.boxes[column] = append(c.boxes[column], nil)
-	}
-	box := &c.boxes[column][len(b)]
-	if *box == nil {
-		*box = bytes.Clone(b)[:len(b):len(b)]
-	} else {
-		copy((*box).([]byte), b)
-	}
-	return *box
 }

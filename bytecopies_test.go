@@ -18,15 +18,20 @@ func TestKeptBytesOutliveTheDriversBuffer(t *testing.T) {
 	buffer := make([]byte, 4*(maxBoxed+1))
 	var copies byteCopies
 	for range 20 * longResult {
-		_, _ = source.Read(buffer)
-		row, want, rest := []driver.Value{nil, int64(1)}, []driver.Value{nil, int64(1)}, buffer
-		for range random.IntN(5) { // result sets differ in width
-			n := lengths[random.IntN(len(lengths))]
-			row, want, rest = append(row, rest[:n]), append(want, bytes.Clone(rest[:n])), rest[n:]
+		copies.reset()
+		var rows, wanted [][]driver.Value
+		for range 1 + random.IntN(4) {
+			_, _ = source.Read(buffer)
+			row, want, rest := []driver.Value{nil, int64(1)}, []driver.Value{nil, int64(1)}, buffer
+			for range random.IntN(5) {
+				n := lengths[random.IntN(len(lengths))]
+				row, want, rest = append(row, rest[:n]), append(want, bytes.Clone(rest[:n])), rest[n:]
+			}
+			copies.keep(row)
+			rows, wanted = append(rows, row), append(wanted, want)
 		}
-		copies.keep(row)
 		clear(buffer)
-		require.Equal(t, want, row)
+		require.Equal(t, wanted, rows)
 	}
 }
 
@@ -35,7 +40,8 @@ func TestKeepingALongResultsBytesAllocatesNothing(t *testing.T) {
 	var short, long driver.Value = []byte("short"), []byte("somewhat longer")
 	row := make([]driver.Value, 2)
 	scan := func() { // which AllocsPerRun first calls without counting
-		for range longResult {
+		for range 2 * longResult {
+			copies.reset()
 			for _, values := range [][2]driver.Value{{short, long}, {long, short}} {
 				copy(row, values[:])
 				copies.keep(row)

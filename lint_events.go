@@ -59,13 +59,13 @@ func (c *call) lintSent(err error) {
 func (r *rows) nextLinted(next func() error, row func() []driver.Value) error {
 	r.lint.Resumed()
 	defer r.lint.Returned()
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
 	err := next()
 	if err == nil && r.lint.WantsRows() {
-		r.lint.Row(r.columnsLocked, row())
+		r.lint.Row(r.Columns, row())
 	}
 	return err
 }

@@ -126,18 +126,25 @@ func (r *rows) bufferRow() int64 {
 		r.stop(err)
 		return 0
 	}
-	size := valueOverhead * (len(row) + 1)
 	for i, value := range row {
+		if b, ok := value.([]byte); ok && r.copiesBytes {
+			row[i] = bytes.Clone(b)
+		}
+	}
+	set.rows = append(set.rows, row)
+	return int64(sizeOf(row))
+}
+
+// sizeOf returns about how much memory row takes.
+func sizeOf(row []driver.Value) int {
+	size := valueOverhead * (len(row) + 1)
+	for _, value := range row {
 		switch value := value.(type) {
 		case []byte:
 			size += len(value)
-			if !r.conn.Abilities.CopiesBytes {
-				row[i] = bytes.Clone(value)
-			}
 		case string:
 			size += len(value)
 		}
 	}
-	set.rows = append(set.rows, row)
-	return int64(size)
+	return size
 }

@@ -11,8 +11,20 @@ import (
 // rows are the driver's rows, or what was read ahead of them, and the call that they finish.
 type rows struct {
 	*call
-	// shared is set while the rows are on a transaction's connection. Its turn guards them then.
-	shared atomic.Bool
+	// turn is not nil while the rows are on a transaction's connection. It guards the fields from
+	// live on, and the rest are the reader's alone.
+	turn atomic.Pointer[turn]
+
+	// names are the columns of the app's result set.
+	names []string
+	// read counts the app's rows until the result is long. If batches is set, it then uses batch.
+	read    int32
+	batches bool
+	// bytes holds the []byte values of the app's row and of the batch, if copiesBytes says that the
+	// driver would overwrite its own.
+	copiesBytes bool
+	bytes       byteCopies
+	batch       batch
 
 	// live is nil once the driver's rows are closed, and the call has finished.
 	live driver.Rows
@@ -23,9 +35,6 @@ type rows struct {
 	size int64
 	// err comes after the last row.
 	err error
-
-	// bytes holds the []byte values of the app's row, if the driver would overwrite its own.
-	bytes byteCopies
 	scanState
 }
 
@@ -44,26 +53,24 @@ var noCall call
 // newRows takes over a call that has returned the driver's rows.
 func newRows(c *call) *rows {
 	c.hasRows = true
-	r := &rows{call: c, live: c.Rows}
+	r := &rows{call: c, live: c.Rows, names: c.Rows.Columns()}
 	if c.level != nil {
-		r.shared.Store(true)
+		r.turn.Store(&c.level.tx.turn)
+		r.copiesBytes = !c.conn.Abilities.CopiesBytes
+		// A database in this process works out each row on demand, and the app may want no more.
+		r.batches = !c.conn.Abilities.InProcess && c.lint == nil
 	}
 	return r
 }
 
-// turn returns the turn if the rows need it, or nil.
-func (r *rows) turn() *turn {
-	if r.shared.Load() {
-		return &r.level.tx.turn
-	}
-	return nil
-}
-
 func (r *rows) Next(dest []driver.Value) error {
+	if r.batch.next(dest) {
+		return nil
+	}
 	if r.lint != nil {
 		return r.nextLinted(func() error { return r.nextLocked(dest) }, func() []driver.Value { return dest })
 	}
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
@@ -81,8 +88,14 @@ func (r *rows) nextLocked(dest []driver.Value) error {
 		r.stop(err)
 		return r.endOfSet()
 	}
-	if r.level != nil && !r.conn.Abilities.CopiesBytes {
+	if r.copiesBytes {
+		r.bytes.reset()
 		r.bytes.keep(dest)
+	}
+	if r.read < longResult {
+		r.read++
+	} else if r.batches {
+		r.fillBatch(dest)
 	}
 	return nil
 }
@@ -119,24 +132,19 @@ func (r *rows) closeLive(err error) {
 	} else {
 		r.err = orElse(r.finish(err), r.err)
 	}
-	r.shared.Store(false)
+	r.turn.Store(nil)
 }
 
 func (r *rows) Close() error {
-	if c := r.call; c != &noCall {
-		r.close()
-		r.call = &noCall
-		c.recycle()
+	c := r.call
+	if c == &noCall {
+		return r.err
 	}
-	return r.err
-}
-
-func (r *rows) close() {
 	if r.lint != nil {
 		r.lint.Resumed()
 		defer r.lint.Returned()
 	}
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
@@ -146,11 +154,13 @@ func (r *rows) close() {
 	if r.level != nil && r.size > 0 {
 		r.level.tx.buffered.Add(-r.size)
 	}
-	r.sets, r.size = nil, 0
+	r.call, r.batch, r.sets = &noCall, batch{}, nil
+	c.recycle()
+	return r.err
 }
 
 func (r *rows) HasNextResultSet() bool {
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
@@ -159,18 +169,20 @@ func (r *rows) HasNextResultSet() bool {
 }
 
 func (r *rows) NextResultSet() error {
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
+	r.batch = batch{}
 	if len(r.sets) > 1 {
 		r.sets = r.sets[1:]
+		r.names = r.sets[0].names
 		return nil
 	}
 	if r.live == nil || !r.nextLiveSet() {
 		return orElse(r.err, io.EOF)
 	}
-	r.sets = nil
+	r.sets, r.names = nil, r.live.Columns()
 	return nil
 }
 
@@ -191,27 +203,11 @@ func (r *rows) nextLiveSet() bool {
 	return err == nil
 }
 
-func (r *rows) Columns() []string {
-	if turn := r.turn(); turn != nil {
-		turn.Lock()
-		defer turn.Unlock()
-	}
-	return r.columnsLocked()
-}
-
-func (r *rows) columnsLocked() []string {
-	switch {
-	case len(r.sets) > 0:
-		return r.sets[0].names
-	case r.live != nil:
-		return r.live.Columns()
-	}
-	return nil
-}
+func (r *rows) Columns() []string { return r.names }
 
 // column returns the type of column i.
 func (r *rows) column(i int) columnType {
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}

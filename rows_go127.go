@@ -27,7 +27,7 @@ func (r *rows) NextRow() error {
 	if r.lint != nil {
 		return r.nextLinted(r.nextRowLocked, r.scannedRow)
 	}
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
@@ -38,8 +38,11 @@ func (r *rows) nextRowLocked() error {
 	r.scanner, r.rowErr = nil, nil
 	scanner, ok := r.live.(driver.RowsColumnScanner)
 	if !ok || !r.atLive() || len(r.sets) > 0 && len(r.sets[0].rows) > 0 {
-		width := len(r.columnsLocked())
+		width := len(r.names)
 		r.row = slices.Grow(r.row[:0], width)[:width]
+		if r.batch.next(r.row) {
+			return nil
+		}
 		return r.nextLocked(r.row)
 	}
 	if err := scanner.NextRow(); err != nil {
@@ -51,7 +54,7 @@ func (r *rows) nextRowLocked() error {
 }
 
 func (r *rows) ScanColumn(ctx driver.ScanContext, i int, dest any) error {
-	if turn := r.turn(); turn != nil {
+	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
 	}
