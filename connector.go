@@ -19,30 +19,29 @@ import (
 
 // A connector is all that txguard keeps for one [sql.DB]. Elsewhere it is called the DB's guard.
 type connector struct {
-	driver  *connectorDriver
-	dialect Dialect
-	traits  *dialect.Traits
-	cfg     Config
-	logger  *slog.Logger
-
+	// Every statement reads the fields up to traits, which therefore lie together.
+	linting
+	hidden hiddenWrites
 	// servers holds the primary and then the replicas.
 	servers []*server.Server
 	primary *server.Server
 	// replicas is nil if the dialect has none.
 	replicas *replica.Set
-
-	hidden hiddenWrites
-	linting
-
+	// loans counts the connections that are on offer to callbacks.
+	loans atomic.Int32
 	// db is nil until the pool settings have moved from it; see adopt.go.
 	db atomic.Pointer[sql.DB]
 	adoption
 
+	traits  *dialect.Traits
+	driver  *connectorDriver
+	dialect Dialect
+	cfg     Config
+	logger  *slog.Logger
+
 	handleCount atomic.Int32
 	// committers counts the handles that wait for BeforeCommit callbacks.
 	committers atomic.Int32
-	// loans counts the connections that are on offer to callbacks.
-	loans atomic.Int32
 
 	mu sync.Mutex
 	// keepers are the handles made before the settings moved, which keep their connections while

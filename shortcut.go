@@ -17,9 +17,12 @@ import (
 func (h *handle) do(ctx context.Context, query string, args []driver.NamedValue, s *stmt, wantRows bool) (
 	result driver.Result, rows driver.Rows, err error,
 ) {
-	op, class := opDirect, h.guard.classify(query)
+	op, class := opDirect, classify.Statement{}
 	if s != nil {
-		op = s.op
+		op, class = s.op, s.class
+	}
+	if s == nil || h.guard.hidden.Load() != nil {
+		class = h.guard.classify(query)
 	}
 	writes := class.Kind == classify.Other && class.Flags == classify.Writes
 	var conn *server.Conn
@@ -55,9 +58,20 @@ func (h *handle) do(ctx context.Context, query string, args []driver.NamedValue,
 	}
 	unproven := conn.Unproven
 	conn.Unproven = false
-	result, rows, err = conn.Direct(sendCtx, query, args, op == opPrepared, wantRows)
 	switch {
-	case err != nil || wantRows && (writes || l != nil):
+	case op == opPrepared || conn.PrefersPrepared(args):
+		err = driver.ErrSkip
+	case wantRows:
+		rows, err = conn.Queryer.QueryContext(sendCtx, query, args)
+	default:
+		result, err = conn.Execer.ExecContext(sendCtx, query, args)
+	}
+	var held *server.Statement
+	if err == driver.ErrSkip { // compared as database/sql compares it
+		result, rows, held, err = conn.Repeat(sendCtx, query, args, wantRows)
+	}
+	switch {
+	case err != nil || wantRows && (writes || l != nil || held != nil):
 	case wantRows:
 		return nil, rows, nil
 	case l == nil:
@@ -74,12 +88,12 @@ func (h *handle) do(ctx context.Context, query string, args []driver.NamedValue,
 	}
 
 	c := h.start(ctx, query, args, class, op, wantRows)
-	c.level, c.conn, c.Rows = l, conn, rows
-	if c.plainRead = err == nil && !writes; c.plainRead {
+	c.level, c.conn, c.Rows, c.stmt = l, conn, rows, held
+	if c.plainRead = err == nil && !writes && held == nil; c.plainRead {
 		l.tx.rows = newRows(c)
 		return nil, l.tx.rows, nil
 	}
-	if err == driver.ErrSkip { // compared as database/sql compares it
+	if err == driver.ErrSkip {
 		c.stmt, err = conn.DoPrepared(sendCtx, &c.Request, op == opPrepared)
 	}
 	if err != nil && unproven {

@@ -40,7 +40,12 @@ func (h *handle) connect(ctx, waitCtx context.Context, i int) (*server.Conn, err
 	}
 	if conn == nil {
 		var err error
-		if conn, err = h.obtain(waitCtx, i); err != nil {
+		if h.guard.adopted(); i == 0 && h.guard.loans.Load() > 0 {
+			conn, err = h.borrow(waitCtx)
+		} else {
+			conn, err = h.guard.servers[i].Pool.Get(waitCtx, nil)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -52,39 +57,23 @@ func (h *handle) connect(ctx, waitCtx context.Context, i int) (*server.Conn, err
 	return conn, nil
 }
 
-// obtain gets a connection from the pool, or one to the primary from a loan in ctx.
-func (h *handle) obtain(ctx context.Context, i int) (*server.Conn, error) {
-	g := h.guard
-	g.adopted()
-	if i == 0 && g.loans.Load() > 0 {
-		if lent := g.loanIn(ctx); lent != nil {
-			return h.borrow(ctx, lent)
+// borrow gets the connection that is lent to ctx, or one from the primary's pool if none is or that
+// comes first.
+func (h *handle) borrow(ctx context.Context) (conn *server.Conn, err error) {
+	var free chan *server.Conn
+	lent := h.guard.loanIn(ctx)
+	if lent != nil {
+		free = lent.free
+	}
+	select {
+	case conn = <-free:
+	default:
+		if conn, err = h.guard.primary.Pool.Get(ctx, free); err != nil {
+			return nil, err
 		}
 	}
-	pool := g.servers[i].Pool
-	if conn, ok := pool.TryGet(); ok {
-		return conn, nil
-	}
-	return pool.Wait(ctx, nil)
-}
-
-// borrow gets the connection that is lent, or one from the primary's pool if that comes first.
-func (h *handle) borrow(ctx context.Context, lent *loan) (*server.Conn, error) {
-	h.slots[0].loan = lent // whichever it gets, the lender will have one
-	select {
-	case conn := <-lent.free:
-		return conn, nil
-	default:
-	}
-	pool := h.guard.primary.Pool
-	if conn, ok := pool.TryGet(); ok {
-		return conn, nil
-	}
-	conn, err := pool.Wait(ctx, lent.free)
-	if err != nil {
-		h.slots[0].loan = nil
-	}
-	return conn, err
+	h.slots[0].loan = lent // whichever it got, the lender will have one
+	return conn, nil
 }
 
 // giveBack returns the active connection to where it came from.
@@ -111,7 +100,10 @@ func (h *handle) putAway() {
 		if s.active == nil {
 			continue
 		}
-		if s.active.Vet(); s.active.Link == nil || s.loan != nil || h.guard.db.Load() != nil {
+		if s.loan != nil || !s.active.VettedWhenReady() {
+			s.active.Vet()
+		}
+		if s.active.Link == nil || s.loan != nil || h.guard.db.Load() != nil {
 			s.giveBack()
 		} else {
 			h.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/txguard/txguard/internal/classify"
 	"github.com/txguard/txguard/internal/dialect"
 )
 
@@ -16,6 +17,7 @@ import (
 type stmt struct {
 	handle   *handle
 	text     string
+	class    classify.Statement
 	numInput int
 	op       op
 	// joined, if not nil, is the level of another handle in which the statement was prepared.
@@ -38,10 +40,11 @@ func (h *handle) Prepare(query string) (driver.Stmt, error) {
 // PrepareContext implements [driver.ConnPrepareContext].
 func (h *handle) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
 	s := &stmt{handle: h, text: strings.Clone(query), numInput: -1, op: opDirect}
+	s.class = h.guard.classify(s.text)
 	yielded := h.yielded
 	h.yield()
 	h.yielded = false
-	c := &call{ctx: ctx, op: opPrepare, handle: h, Request: dialect.Request{Query: query, Class: h.guard.classify(query)}}
+	c := &call{ctx: ctx, op: opPrepare, handle: h, Request: dialect.Request{Query: query, Class: s.class}}
 	if !yielded && !isControl(c.Class) {
 		if err := h.run(c); err != nil {
 			return nil, err

@@ -27,7 +27,9 @@ func newPgxLink(l link, conn *pgx.Conn, p *pipe) *pgxLink {
 }
 
 func (l *pgxLink) Abilities() dialect.Abilities {
-	abilities := dialect.Abilities{Batches: true, KeepsStatements: l.cachesStatements, Prefetches: true, CopiesBytes: true}
+	abilities := dialect.Abilities{
+		Batches: true, KeepsStatements: l.cachesStatements, TakesAnyArgument: true, Prefetches: true, CopiesBytes: true,
+	}
 	config := l.conn.Config()
 	// The app's own tracer or way to cancel would miss the statement's ctx.
 	if handler, ok := config.BuildContextWatcherHandler(l.conn.PgConn()).(*pgconn.DeadlineContextWatcherHandler); ok &&

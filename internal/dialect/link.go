@@ -71,6 +71,8 @@ type Abilities struct {
 	KeepsStatements bool
 	// Reparses is set if the driver parses a text again at each use, though it could be kept prepared.
 	Reparses bool
+	// TakesAnyArgument is set if the driver converts arguments only as it sends them.
+	TakesAnyArgument bool
 	// InProcess is set if statements must be closed before their connection.
 	InProcess bool
 	// Prefetches is set if an error before the first row comes from the query, not from its rows.

@@ -5,9 +5,9 @@
 package pool
 
 import (
-	"container/list"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,6 +18,9 @@ import (
 
 // ErrClosed has the text of the error that database/sql returns in the same case.
 var ErrClosed = errors.New("sql: database is closed")
+
+// epoch lets a wait be timed without reading the wall clock.
+var epoch = time.Now()
 
 // Slot is a place in a pool, with or without a connection.
 type Slot interface {
@@ -44,7 +47,7 @@ type Pool[S Slot] struct {
 	ages     bool      // whether settings let a connection expire
 	open     int       // slots in use, idle or being hung up
 	idle     []idle[S] // the most recently used is last
-	waiters  list.List // of chan S, first come first served
+	waiters  queue[S]
 	reaper   *time.Timer
 	closed   bool
 	waits    int64
@@ -56,33 +59,45 @@ type idle[S Slot] struct {
 }
 
 // New returns a pool whose empty slots are made by newSlot.
-func New[S Slot](newSlot func() S) *Pool[S] { return &Pool[S]{newSlot: newSlot} }
+func New[S Slot](newSlot func() S) *Pool[S] {
+	p := &Pool[S]{newSlot: newSlot}
+	p.waiters.init()
+	return p
+}
 
 // TryGet returns a slot if it can without waiting.
 func (p *Pool[S]) TryGet() (slot S, ok bool) {
+	slot, ok, _ = p.take(false)
+	return slot, ok
+}
+
+// take returns a slot if there is one, and otherwise a place in the queue if queue is set.
+func (p *Pool[S]) take(queue bool) (slot S, ok bool, w *waiter[S]) {
 	p.mu.Lock()
-	slot, ok = p.takeLocked()
+	if slot, ok = p.takeLocked(); !ok && queue && !p.closed {
+		w = p.waiters.push()
+		p.waits++
+	}
 	expired := ok && p.ages && p.expiredLocked(slot)
 	p.mu.Unlock()
 	if expired {
 		slot.Hangup()
 	}
-	return slot, ok
+	return slot, ok, w
 }
 
-// Wait returns a slot once there is one. A slot that comes from other first will do.
-func (p *Pool[S]) Wait(ctx context.Context, other <-chan S) (slot S, err error) {
-	grant := make(chan S, 1)
-	p.mu.Lock()
-	place := p.waiters.PushBack(grant)
-	p.waits++
-	p.serveLocked()
-	p.mu.Unlock()
-
-	start := time.Now()
-	var granted bool
+// Get returns a slot once there is one. A slot that comes from other first will do.
+func (p *Pool[S]) Get(ctx context.Context, other <-chan S) (slot S, err error) {
+	slot, granted, w := p.take(true)
+	if granted {
+		return slot, nil
+	}
+	if w == nil {
+		return slot, ErrClosed
+	}
+	start := time.Since(epoch)
 	select {
-	case slot, granted = <-grant:
+	case slot, granted = <-w.grant:
 		if !granted {
 			err = ErrClosed
 		}
@@ -90,15 +105,16 @@ func (p *Pool[S]) Wait(ctx context.Context, other <-chan S) (slot S, err error) 
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	p.waitTime.Add(int64(time.Since(start)))
+	p.waitTime.Add(int64(time.Since(epoch) - start))
 	if granted {
+		p.waiters.spare.Put(w)
 		return slot, nil
 	}
 	p.mu.Lock()
-	p.waiters.Remove(place)
+	p.waiters.remove(w)
 	p.mu.Unlock()
-	if len(grant) > 0 {
-		p.Put(<-grant)
+	if len(w.grant) > 0 {
+		p.Put(<-w.grant)
 	}
 	return slot, err
 }
@@ -107,23 +123,25 @@ func (p *Pool[S]) Wait(ctx context.Context, other <-chan S) (slot S, err error) 
 func (p *Pool[S]) Put(slot S) {
 	empty := slot.Dialled().IsZero()
 	p.mu.Lock()
-	wanted := p.waiters.Len() > 0
+	wanted := p.waiters.len > 0
 	if empty || p.closed || p.settings.MaxOpen > 0 && p.open > p.settings.MaxOpen ||
 		len(p.idle) >= p.settings.MaxIdle && !wanted || p.ages && p.expiredLocked(slot) {
 		p.mu.Unlock()
 		p.discard(slot)
 		return
 	}
-	p.idle = append(p.idle, idle[S]{slot: slot})
 	if wanted {
-		p.serveLocked()
-	} else if p.ages {
+		p.waiters.pop() <- slot
+	} else if p.idle = append(p.idle, idle[S]{slot: slot}); p.ages {
 		if p.settings.MaxIdleTime > 0 {
 			p.idle[len(p.idle)-1].since = time.Now()
 		}
 		p.armLocked()
 	}
 	p.mu.Unlock()
+	if wanted {
+		runtime.Gosched() // connections are scarce, and this one is idle until its waiter runs
+	}
 }
 
 // Next reports whether the slot that would be handed out next is idle and satisfies test.
@@ -167,7 +185,7 @@ func (p *Pool[S]) Close() {
 func (p *Pool[S]) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Stats{p.settings.MaxOpen, p.open, p.open - len(p.idle), p.waiters.Len(), p.waits, time.Duration(p.waitTime.Load())}
+	return Stats{p.settings.MaxOpen, p.open, p.open - len(p.idle), p.waiters.len, p.waits, time.Duration(p.waitTime.Load())}
 }
 
 func (p *Pool[S]) takeLocked() (slot S, ok bool) {
@@ -186,16 +204,16 @@ func (p *Pool[S]) takeLocked() (slot S, ok bool) {
 
 // serveLocked gives slots to as many waiters as it can.
 func (p *Pool[S]) serveLocked() {
-	for p.waiters.Len() > 0 {
+	for p.waiters.len > 0 {
 		if p.closed {
-			close(p.waiters.Remove(p.waiters.Front()).(chan S))
+			close(p.waiters.pop())
 			continue
 		}
 		slot, ok := p.takeLocked()
 		if !ok {
 			return
 		}
-		p.waiters.Remove(p.waiters.Front()).(chan S) <- slot
+		p.waiters.pop() <- slot
 	}
 }
 

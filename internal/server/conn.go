@@ -29,14 +29,15 @@ type Conn struct {
 	Unproven bool
 	// Drained is set while Link is known to have no command queued.
 	Drained bool
+	// Execer and Queryer are the driver's connection, for a plain statement while Link is drained.
+	Execer  driver.ExecerContext
+	Queryer driver.QueryerContext
 	// Lint is nil unless lint mode is on.
 	Lint *lint.Session
 
 	dialled    time.Time
 	statements statementCache
 	// Each of these is the driver's connection, or nil if that lacks the method.
-	execer    driver.ExecerContext
-	queryer   driver.QueryerContext
 	checker   driver.NamedValueChecker
 	resetter  driver.SessionResetter
 	validator driver.Validator
@@ -82,8 +83,8 @@ func (c *Conn) Redial(ctx context.Context) error {
 		return err
 	}
 	c.Link, c.Abilities, c.dialled = link, link.Abilities(), time.Now()
-	c.execer, _ = link.Conn().(driver.ExecerContext)
-	c.queryer, _ = link.Conn().(driver.QueryerContext)
+	c.Execer, _ = link.Conn().(driver.ExecerContext)
+	c.Queryer, _ = link.Conn().(driver.QueryerContext)
 	c.checker, _ = link.Conn().(driver.NamedValueChecker)
 	c.resetter, _ = link.Conn().(driver.SessionResetter)
 	c.validator, _ = link.Conn().(driver.Validator)
@@ -96,6 +97,9 @@ func (c *Conn) Redial(ctx context.Context) error {
 // Alive reports, without I/O, whether the connection may still work.
 func (c *Conn) Alive() bool { return c.Link != nil && c.Link.Alive() }
 
+// VettedWhenReady reports whether [Conn.Ready] will find all that [Conn.Vet] would.
+func (c *Conn) VettedWhenReady() bool { return c.validator == nil && c.resetter != nil }
+
 // Vet closes the connection unless it is fit for another user.
 func (c *Conn) Vet() {
 	if !c.Alive() || c.validator != nil && !c.validator.IsValid() {
@@ -106,6 +110,13 @@ func (c *Conn) Vet() {
 // Convert puts args in the form that the driver takes, as database/sql would have if the
 // connection had been known then.
 func (c *Conn) Convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
+	if c.Abilities.TakesAnyArgument {
+		return args, nil
+	}
+	return c.convert(args)
+}
+
+func (c *Conn) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
 	n := 0
 	for i := range args {
 		arg := &args[n]
@@ -146,7 +157,7 @@ func (c *Conn) Do(ctx context.Context, req *dialect.Request, prepared bool) (*St
 		c.DropStatements()
 		c.Session = c.Session || req.Class.Has(classify.Session)
 	}
-	if !prepared && (!c.prefersPrepared(req.Args) || req.Class.Flags&^(classify.Writes|classify.HasLockClause) != 0) {
+	if !prepared && (!c.PrefersPrepared(req.Args) || req.Class.Flags&^(classify.Writes|classify.HasLockClause) != 0) {
 		if err := c.Link.Do(ctx, req); err != driver.ErrSkip { // as above
 			return nil, err
 		}
@@ -154,36 +165,27 @@ func (c *Conn) Do(ctx context.Context, req *dialect.Request, prepared bool) (*St
 	return c.DoPrepared(ctx, req, prepared)
 }
 
-// Direct is Do for a plain read or write on a connection that is drained, and does without the link.
-// It returns [driver.ErrSkip], having run nothing, if the statement needs [Conn.DoPrepared].
-func (c *Conn) Direct(ctx context.Context, query string, args []driver.NamedValue, prepared, wantRows bool) (
-	result driver.Result, rows driver.Rows, err error,
+// Repeat is Do for a plain read or write on a connection that is drained, and does without the link.
+// It returns [driver.ErrSkip], having run nothing, unless query is the latest prepared statement.
+func (c *Conn) Repeat(ctx context.Context, query string, args []driver.NamedValue, wantRows bool) (
+	result driver.Result, rows driver.Rows, held *Statement, err error,
 ) {
-	switch {
-	case prepared || c.prefersPrepared(args):
-		err = driver.ErrSkip
-	case wantRows:
-		rows, err = c.queryer.QueryContext(ctx, query, args)
-	default:
-		result, err = c.execer.ExecContext(ctx, query, args)
-	}
-	if err != driver.ErrSkip {
-		return result, rows, err
-	}
 	stmt := c.statements.latest
-	if stmt == nil || stmt.text != query || !c.mayReuse(stmt, args) || !stmt.takes(args) || wantRows && c.holdsForRows(stmt) {
-		return nil, nil, driver.ErrSkip
+	if stmt == nil || stmt.text != query || !c.mayReuse(stmt, args) || !stmt.takes(args) {
+		return nil, nil, nil, driver.ErrSkip
 	}
 	if wantRows {
 		rows, err = stmt.runner.QueryContext(ctx, args)
 	} else {
 		result, err = stmt.runner.ExecContext(ctx, args)
 	}
-	if err != nil && dialect.FaultOf(c.Server.dialect, err).Has(dialect.StaleStatement) {
+	if err == nil && wantRows && c.holdsForRows(stmt) {
+		stmt.inUse, held = true, stmt
+	} else if err != nil && dialect.FaultOf(c.Server.dialect, err).Has(dialect.StaleStatement) {
 		c.statements.Remove(query)
 		err = driver.ErrSkip
 	}
-	return result, rows, err
+	return result, rows, held, err
 }
 
 // DoPrepared is Do for a statement that the app asked to have prepared, or else the driver.

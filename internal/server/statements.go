@@ -142,9 +142,9 @@ func (c *Conn) keepsStatements() bool {
 	return c.Abilities.KeepsStatements && c.Server.options.CacheSize > 0
 }
 
-// prefersPrepared reports whether a plain statement with args is worth keeping although the driver
+// PrefersPrepared reports whether a plain statement with args is worth keeping although the driver
 // does not ask for that. One without may have its values inlined, and never come again.
-func (c *Conn) prefersPrepared(args []driver.NamedValue) bool {
+func (c *Conn) PrefersPrepared(args []driver.NamedValue) bool {
 	return c.Abilities.Reparses && len(args) > 0 && c.keepsStatements()
 }
 
