@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"bufio"
 	"encoding/binary"
 	"io"
 	"sync/atomic"
@@ -19,10 +18,6 @@ import (
 type pipe struct {
 	r io.Reader
 	w io.Writer
-	// flowing is set if the last read filled its slice, as any does that leaves something in bulk.
-	flowing bool
-	// bulk reads from r while a long result is flowing. It is nil until the first.
-	bulk *bufio.Reader
 
 	// queue holds the messages of queued commands, of which there are queued.
 	queue  []byte
@@ -47,10 +42,8 @@ type pipe struct {
 const (
 	// headerSize is the size of a message's type and length.
 	headerSize = 5
-	// maxKeptBuffer is the size of the largest buffer that a pipe keeps for writing.
+	// maxKeptBuffer is the size of the largest buffer that a pipe keeps.
 	maxKeptBuffer = 16 << 10
-	// bulkSize is how much of a long result is read in one system call. pgx asks for 8 KB.
-	bulkSize = 64 << 10
 )
 
 func (p *pipe) push(command string) {
@@ -87,15 +80,7 @@ func (p *pipe) Write(b []byte) (int, error) {
 
 func (p *pipe) Read(b []byte) (int, error) {
 	for !p.failed || p.headerLen > 0 {
-		r := p.r
-		if p.flowing {
-			if p.bulk == nil {
-				p.bulk = bufio.NewReaderSize(r, bulkSize)
-			}
-			r = p.bulk
-		}
-		n, err := r.Read(b)
-		p.flowing = n == len(b)
+		n, err := p.r.Read(b)
 		if p.awaited > 0 || p.headerLen > 0 {
 			n = p.filter(b[:n])
 		} else if whole := wholeMessages(b[:n]); whole < n {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"math/rand/v2"
-	"strconv"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -30,37 +29,6 @@ func encode(t *testing.T, messages ...pgproto3.BackendMessage) (b []byte) {
 		require.NoError(t, err)
 	}
 	return b
-}
-
-// countedReader counts the calls of Read.
-type countedReader struct {
-	io.Reader
-	reads int
-}
-
-func (r *countedReader) Read(b []byte) (int, error) {
-	r.reads++
-	return r.Reader.Read(b)
-}
-
-func TestPipeTakesALongResultInFewReads(t *testing.T) {
-	t.Parallel()
-	var sent []byte
-	for i := 0; len(sent) < 10*bulkSize; i++ {
-		sent = append(sent, encode(t, &pgproto3.DataRow{Values: [][]byte{[]byte(strconv.Itoa(i))}})...)
-	}
-	socket := &countedReader{Reader: bytes.NewReader(sent)}
-	p, random := &pipe{r: socket}, rand.New(rand.NewPCG(1, 1))
-	var got []byte
-	for len(got) < len(sent) {
-		b := make([]byte, 1+random.IntN(8<<10))
-		n, err := p.Read(b)
-		require.NoError(t, err)
-		got = append(got, b[:n]...)
-	}
-	assert.Equal(t, sent, got)
-	assert.Zero(t, p.headerLen, "it has followed the messages to their end")
-	assert.LessOrEqual(t, socket.reads, 21)
 }
 
 func TestPipeHidesOnlyItsOwnReplies(t *testing.T) {
