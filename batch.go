@@ -42,18 +42,18 @@ func (r *rows) fillBatch(last []driver.Value) {
 		return // rows without columns could not be counted
 	}
 	r.keepPlace()
-	values := r.batch.values[:0]
+	values := slices.Grow(r.batch.values[:0], batchSize/valueOverhead+len(last))
 	for size := sizeOf(last); size < batchSize; {
-		values = slices.Grow(values, len(last))
 		row := values[len(values):][:len(last)]
 		if err := r.live.Next(row); err != nil {
 			r.stop(err)
 			break
 		}
-		if r.copiesBytes {
-			r.bytes.keep(row)
+		if values = values[:len(values)+len(row)]; r.copiesBytes {
+			size += r.bytes.keep(row)
+		} else {
+			size += sizeOf(row)
 		}
-		values, size = values[:len(values)+len(row)], size+sizeOf(row)
 	}
 	r.batch = batch{values: values}
 }

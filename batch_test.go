@@ -19,6 +19,7 @@ type table struct {
 	names []string
 	types []*sql.ColumnType
 	rows  [][]any
+	err   error
 }
 
 // readTable reads rows' result set. It calls between after each Next and before its Scan.
@@ -39,7 +40,7 @@ func (e *env) readTable(rows *sql.Rows, between func(row int)) (t table) {
 		require.NoError(e, rows.Scan(dest...))
 		t.rows = append(t.rows, row)
 	}
-	require.NoError(e, rows.Err())
+	t.err = rows.Err()
 	return t
 }
 
@@ -65,6 +66,7 @@ func TestLongResultInATransactionIsTheStockDrivers(t *testing.T) {
 		const query = "SELECT id, a, b FROM notes WHERE id < ? ORDER BY id"
 		for _, length := range []int{1, 64, 65, 66, 67, 100, 250, n} {
 			want := e.readTable(e.query(e.ctx, e.outside, query, length), func(int) {})
+			require.NoError(e, want.err)
 			require.Len(e, want.rows, length)
 			for _, interruption := range []int{-1, random.IntN(length), length - 1} {
 				e.commit(e.ctx, func(ctx context.Context) {
@@ -120,13 +122,11 @@ func (e *env) failingAt(id int) string {
 func TestErrorInALongResultComesAfterTheRowsBeforeIt(t *testing.T) {
 	each(t, func(e *env) {
 		e.fill(200)
-		want, wantErr := e.tryInts(e.ctx, e.outside, e.failingAt(100))
-		require.Error(e, wantErr)
-		require.Equal(e, sequence(99), want)
+		want := e.readTable(e.query(e.ctx, e.outside, e.failingAt(100)), func(int) {})
+		require.Error(e, want.err)
+		require.Len(e, want.rows, 99)
 		e.rollback(e.ctx, func(ctx context.Context) {
-			got, err := e.tryInts(ctx, e.db, e.failingAt(100))
-			assert.EqualError(e, err, wantErr.Error())
-			assert.Equal(e, want, got)
+			assert.Equal(e, want, e.readTable(e.query(ctx, e.db, e.failingAt(100)), func(int) {}))
 		})
 	})
 }

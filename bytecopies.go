@@ -1,6 +1,9 @@
 package txguard
 
-import "database/sql/driver"
+import (
+	"database/sql/driver"
+	"sync"
+)
 
 // maxBoxed is the size of the largest value for which an allocation costs more than the copy.
 const maxBoxed = 255
@@ -8,47 +11,76 @@ const maxBoxed = 255
 // byteCopies holds the []byte values of the app's rows, out of the driver's buffer, which another
 // goroutine's statement may overwrite before the app has scanned them.
 type byteCopies struct {
-	// resets counts the calls of reset.
-	resets int
 	buffer []byte
-	// boxes is nil until the result is long.
+	// boxes is nil until bytes have been given up once, since most results have only one row.
 	boxes *boxes
 }
 
 // boxes holds values of each length. Making a slice a [driver.Value] allocates, and copying into one
 // that already is does not.
 type boxes struct {
-	used   [maxBoxed + 1]int32
-	values [maxBoxed + 1][]driver.Value
+	round    uint32
+	ofLength [maxBoxed + 1]struct {
+		values []driver.Value
+		// used is the number of values that were given out in round.
+		used, round uint32
+	}
 }
+
+// take returns a value that has not been given out in this round.
+func (b *boxes) take(length int) driver.Value {
+	fitting := &b.ofLength[length]
+	if fitting.round != b.round {
+		fitting.used, fitting.round = 0, b.round
+	}
+	if int(fitting.used) == len(fitting.values) {
+		fitting.values = append(fitting.values, make([]byte, length))
+	}
+	fitting.used++
+	return fitting.values[fitting.used-1]
+}
+
+var spareBoxes = sync.Pool{New: func() any { return new(boxes) }}
 
 // reset gives up the copies made so far.
 func (c *byteCopies) reset() {
-	c.buffer = c.buffer[:0]
-	if c.resets++; c.boxes != nil {
-		clear(c.boxes.used[:])
-	} else if c.resets > longResult {
-		c.boxes = new(boxes)
+	if c.boxes == nil && c.buffer != nil {
+		c.boxes = spareBoxes.Get().(*boxes)
+	}
+	if c.buffer = c.buffer[:0]; c.boxes != nil {
+		c.boxes.round++
 	}
 }
 
-// keep replaces row's []byte values with copies, which are valid until the next reset.
-func (c *byteCopies) keep(row []driver.Value) {
+// release gives up the copies, and leaves their memory to other rows.
+func (c *byteCopies) release() {
+	if c.boxes != nil {
+		spareBoxes.Put(c.boxes)
+		c.boxes = nil
+	}
+}
+
+// keep replaces row's []byte values with copies, which are valid until they are given up. It returns
+// [sizeOf] row, to save a second pass.
+func (c *byteCopies) keep(row []driver.Value) int {
+	size := valueOverhead * (len(row) + 1)
 	for i := range row {
-		switch b, _ := row[i].([]byte); {
-		case len(b) == 0:
-		case c.boxes != nil && len(b) <= maxBoxed:
-			used, values := &c.boxes.used[len(b)], &c.boxes.values[len(b)]
-			if int(*used) == len(*values) {
-				*values = append(*values, make([]byte, len(b)))
+		switch b := row[i].(type) {
+		case string:
+			size += len(b)
+		case []byte:
+			if size += len(b); len(b) == 0 {
+				continue
 			}
-			row[i] = (*values)[*used]
-			*used++
-			copy(row[i].([]byte), b)
-		default:
-			start := len(c.buffer)
-			c.buffer = append(c.buffer, b...)
-			row[i] = c.buffer[start:len(c.buffer):len(c.buffer)]
+			if c.boxes == nil || len(b) > maxBoxed {
+				start := len(c.buffer)
+				c.buffer = append(c.buffer, b...)
+				row[i] = c.buffer[start:len(c.buffer):len(c.buffer)]
+			} else {
+				row[i] = c.boxes.take(len(b))
+				copy(row[i].([]byte), b)
+			}
 		}
 	}
+	return size
 }

@@ -17,17 +17,20 @@ func TestKeptBytesOutliveTheDriversBuffer(t *testing.T) {
 	lengths := []int{0, 1, 7, 7, maxBoxed, maxBoxed + 1}
 	buffer := make([]byte, 4*(maxBoxed+1))
 	var copies byteCopies
-	for range 20 * longResult {
+	for range 1000 {
+		if random.IntN(10) == 0 {
+			copies.release()
+		}
 		copies.reset()
 		var rows, wanted [][]driver.Value
 		for range 1 + random.IntN(4) {
 			_, _ = source.Read(buffer)
-			row, want, rest := []driver.Value{nil, int64(1)}, []driver.Value{nil, int64(1)}, buffer
+			row, want, rest := []driver.Value{nil, int64(1), "text"}, []driver.Value{nil, int64(1), "text"}, buffer
 			for range random.IntN(5) {
 				n := lengths[random.IntN(len(lengths))]
 				row, want, rest = append(row, rest[:n]), append(want, bytes.Clone(rest[:n])), rest[n:]
 			}
-			copies.keep(row)
+			require.Equal(t, sizeOf(want), copies.keep(row))
 			rows, wanted = append(rows, row), append(wanted, want)
 		}
 		clear(buffer)
@@ -40,7 +43,7 @@ func TestKeepingALongResultsBytesAllocatesNothing(t *testing.T) {
 	var short, long driver.Value = []byte("short"), []byte("somewhat longer")
 	row := make([]driver.Value, 2)
 	scan := func() { // which AllocsPerRun first calls without counting
-		for range 2 * longResult {
+		for range 10 {
 			copies.reset()
 			for _, values := range [][2]driver.Value{{short, long}, {long, short}} {
 				copy(row, values[:])

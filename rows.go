@@ -155,6 +155,7 @@ func (r *rows) Close() error {
 		r.level.tx.buffered.Add(-r.size)
 	}
 	r.call, r.batch, r.sets = &noCall, batch{}, nil
+	r.bytes.release()
 	c.recycle()
 	return r.err
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"database/sql"
 	"database/sql/driver"
+	"reflect"
 	"slices"
 
 	"github.com/txguard/txguard/internal/dialect"
@@ -21,9 +22,18 @@ type scanState struct {
 	rowErr  error
 	// decode, if not nil, does for row what the driver's own scanner would.
 	decode dialect.Decoder
+
+	// plain holds the types that the app scanned a long result's row into, as far as the driver
+	// leaves those to database/sql. If that is all of them its scanner adds nothing, and unscanned
+	// is set: later rows come as values, in batches. Both are the reader's alone.
+	plain     []reflect.Type
+	unscanned bool
 }
 
 func (r *rows) NextRow() error {
+	if r.batch.next(r.row) {
+		return nil
+	}
 	if r.lint != nil {
 		return r.nextLinted(r.nextRowLocked, r.scannedRow)
 	}
@@ -37,23 +47,24 @@ func (r *rows) NextRow() error {
 func (r *rows) nextRowLocked() error {
 	r.scanner, r.rowErr = nil, nil
 	scanner, ok := r.live.(driver.RowsColumnScanner)
-	if !ok || !r.atLive() || len(r.sets) > 0 && len(r.sets[0].rows) > 0 {
+	r.unscanned = r.plain != nil && len(r.plain) == len(r.names)
+	if !ok || r.unscanned || !r.atLive() || len(r.sets) > 0 && len(r.sets[0].rows) > 0 {
 		width := len(r.names)
 		r.row = slices.Grow(r.row[:0], width)[:width]
-		if r.batch.next(r.row) {
-			return nil
-		}
 		return r.nextLocked(r.row)
 	}
 	if err := scanner.NextRow(); err != nil {
 		r.stop(err)
 		return r.endOfSet()
 	}
-	r.scanner = scanner
+	r.scanner, r.read = scanner, min(r.read, longResult)+1
 	return nil
 }
 
 func (r *rows) ScanColumn(ctx driver.ScanContext, i int, dest any) error {
+	if r.unscanned && r.plain[i] == reflect.TypeOf(dest) {
+		return sql.ConvertAssign(ctx, dest, r.row[i])
+	}
 	if turn := r.turn.Load(); turn != nil {
 		turn.Lock()
 		defer turn.Unlock()
@@ -68,6 +79,11 @@ func (r *rows) ScanColumn(ctx driver.ScanContext, i int, dest any) error {
 			}
 		}
 		return sql.ConvertAssign(ctx, dest, r.row[i])
+	}
+	if r.read == longResult && r.batches && i == len(r.plain) {
+		if link, decodes := r.conn.Link.(dialect.Decoding); decodes && !link.Decodes(dest) {
+			r.plain = append(r.plain, reflect.TypeOf(dest))
+		}
 	}
 	err := r.scanner.ScanColumn(ctx, i, dest)
 	if raw, ok := dest.(*sql.RawBytes); ok && err == nil && r.level != nil {

@@ -37,6 +37,9 @@ func (l *link) Decoder() dialect.Decoder {
 	}
 }
 
+// Decodes implements [dialect.Decoding].
+func (*link) Decodes(dest any) bool { return isComposite(dest) }
+
 // isComposite reports whether dest points to a slice, array, map or struct that pgx fills itself,
 // rather than leave it to database/sql.
 func isComposite(dest any) bool {

@@ -54,6 +54,8 @@ type Link interface {
 
 // Decoding is a link whose driver's rows may scan into more types than database/sql knows.
 type Decoding interface {
+	// Decodes reports whether the driver fills dest itself, rather than leave it to database/sql.
+	Decodes(dest any) bool
 	// Decoder returns a function that stays valid when the link has gone on to other work.
 	Decoder() Decoder
 }
