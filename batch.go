@@ -24,16 +24,14 @@ type batch struct {
 	taken  int
 }
 
-// next moves the first row to dest, if there is one.
-func (b *batch) next(dest []driver.Value) bool {
-	if b.taken == len(b.values) {
-		return false
-	}
+func (b *batch) hasRow() bool { return b.taken < len(b.values) }
+
+// take moves the first row to dest.
+func (b *batch) take(dest []driver.Value) {
 	for i, value := range b.values[b.taken:][:len(dest)] {
 		dest[i] = value
 	}
 	b.taken += len(dest)
-	return true
 }
 
 // fillBatch reads the rows that follow last, which the app is about to get. The caller has the turn.

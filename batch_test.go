@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -142,4 +144,27 @@ func TestSQLiteWorksOutNoRowThatTheAppDoesNotAskFor(t *testing.T) {
 			assert.NoError(e, rows.Close())
 		})
 	}, testdb.SQLite)
+}
+
+func TestAnotherGoroutinesStatementsLeaveALongResultWhole(t *testing.T) {
+	each(t, func(e *env) {
+		const n = 300
+		e.fill(n)
+		const query = "SELECT id, CAST(id AS CHAR(10)) FROM items ORDER BY id"
+		want := e.readTable(e.query(e.ctx, e.outside, query), func(int) {})
+		require.Len(e, want.rows, n)
+		e.commit(e.ctx, func(ctx context.Context) {
+			for _, at := range []int{0, 62, 63, 64, 65, 100} {
+				var other sync.WaitGroup
+				got := e.readTable(e.query(ctx, e.db, query), func(row int) {
+					if row == at {
+						other.Go(func() { assert.NoError(e, e.try(ctx, e.db, "UPDATE items SET n = 1 WHERE id = 1")) })
+					}
+					runtime.Gosched()
+				})
+				other.Wait()
+				assert.Equal(e, want, got, "another statement from row %d", at)
+			}
+		})
+	})
 }

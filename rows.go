@@ -64,7 +64,8 @@ func newRows(c *call) *rows {
 }
 
 func (r *rows) Next(dest []driver.Value) error {
-	if r.batch.next(dest) {
+	if r.batch.hasRow() {
+		r.batch.take(dest)
 		return nil
 	}
 	if r.lint != nil {

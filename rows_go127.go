@@ -31,7 +31,8 @@ type scanState struct {
 }
 
 func (r *rows) NextRow() error {
-	if r.batch.next(r.row) {
+	if r.batch.hasRow() { // so no scanner has the row, and nobody else will touch it
+		r.batch.take(r.row)
 		return nil
 	}
 	if r.lint != nil {
