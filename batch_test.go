@@ -150,7 +150,7 @@ func TestAnotherGoroutinesStatementsLeaveALongResultWhole(t *testing.T) {
 	each(t, func(e *env) {
 		const n = 300
 		e.fill(n)
-		const query = "SELECT id, CAST(id AS CHAR(10)) FROM items ORDER BY id"
+		const query = "SELECT id, CAST(id AS CHAR(10)) AS word FROM items ORDER BY id"
 		want := e.readTable(e.query(e.ctx, e.outside, query), func(int) {})
 		require.Len(e, want.rows, n)
 		e.commit(e.ctx, func(ctx context.Context) {
