@@ -167,6 +167,7 @@ func (c *Conn) Do(ctx context.Context, req *dialect.Request, prepared bool) (*St
 
 // Repeat is Do for a plain read or write on a connection that is drained, and does without the link.
 // It returns [driver.ErrSkip], having run nothing, unless query is the latest prepared statement.
+// The caller releases held, if there is one, once the rows are closed.
 func (c *Conn) Repeat(ctx context.Context, query string, args []driver.NamedValue, wantRows bool) (
 	result driver.Result, rows driver.Rows, held *Statement, err error,
 ) {
