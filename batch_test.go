@@ -46,13 +46,6 @@ func (e *env) readTable(rows *sql.Rows, between func(row int)) (t table) {
 	return t
 }
 
-func (e *env) query(ctx context.Context, q querier, query string, args ...any) *sql.Rows {
-	rows, err := q.QueryContext(ctx, e.SQL(query), args...)
-	require.NoError(e, err)
-	e.Cleanup(func() { _ = rows.Close() })
-	return rows
-}
-
 func TestLongResultInATransactionIsTheStockDrivers(t *testing.T) {
 	each(t, func(e *env) {
 		const n = 400

@@ -56,8 +56,7 @@ func TestTransactionsCtxInterruptsItsRows(t *testing.T) {
 		ctx, cancel := context.WithCancel(e.ctx)
 		defer cancel()
 		err := e.transact(ctx, func(ctx context.Context) error {
-			rows, err := e.db.QueryContext(ctx, query)
-			require.NoError(e, err)
+			rows := e.query(ctx, e.db, query)
 			defer rows.Close()
 			time.AfterFunc(100*time.Millisecond, cancel)
 			read := 0
@@ -79,8 +78,7 @@ func TestInterruptionThatComesTooLateForItsStatementStillEndsTheTransaction(t *t
 			err := e.transact(ctx, func(ctx context.Context) error {
 				e.insert(ctx, e.db, 1)
 				return e.transact(ctx, func(ctx context.Context) error {
-					rows, err := e.db.QueryContext(ctx, selectIDs) // all of which have come
-					require.NoError(e, err)
+					rows := e.query(ctx, e.db, selectIDs) // all of which have come
 					defer rows.Close()
 					cancel()
 					e.eventually(func() bool { return rows.Err() != nil }, "database/sql closes the rows")
@@ -108,8 +106,7 @@ func TestCancellingAnIdleOrEndedTransactionKeepsItsConnection(t *testing.T) {
 		ctx, cancel = context.WithCancel(e.ctx)
 		e.commit(ctx, func(ctx context.Context) { e.insert(ctx, e.db, 3, 4) })
 		e.commit(e.ctx, func(ctx context.Context) {
-			rows, err := e.db.QueryContext(ctx, selectIDs)
-			require.NoError(e, err)
+			rows := e.query(ctx, e.db, selectIDs)
 			cancel()
 			ids, err := drain(rows)
 			require.NoError(e, err)

@@ -140,22 +140,19 @@ func TestStatementRunsWhileRowsAreOpen(t *testing.T) {
 			}
 		})
 		const query = "SELECT id, body FROM notes WHERE id > ? ORDER BY id"
-		stock, err := e.outside.QueryContext(e.ctx, e.SQL(query), 0)
-		require.NoError(e, err)
+		stock := e.query(e.ctx, e.outside, query, 0)
 		wantTypes, err := stock.ColumnTypes()
 		require.NoError(e, err)
 		require.NoError(e, stock.Close())
 
 		var late *sql.Rows
 		e.commit(e.ctx, func(ctx context.Context) {
-			rows, err := e.db.QueryContext(ctx, e.SQL(query), 0)
-			require.NoError(e, err)
+			rows := e.query(ctx, e.db, query, 0)
 			defer rows.Close()
 			for want := 1; want <= n; want++ {
 				require.True(e, rows.Next())
 				if want%100 == 3 { // between Next and Scan, with the same statement
-					inner, err := e.db.QueryContext(ctx, e.SQL(query), 200)
-					require.NoError(e, err)
+					inner := e.query(ctx, e.db, query, 200)
 					e.insert(ctx, e.db, want)
 					require.NoError(e, inner.Close())
 					types, err := rows.ColumnTypes()
@@ -171,8 +168,7 @@ func TestStatementRunsWhileRowsAreOpen(t *testing.T) {
 			assert.False(e, rows.Next())
 			require.NoError(e, rows.Err())
 
-			late, err = e.db.QueryContext(ctx, selectIDs)
-			require.NoError(e, err)
+			late = e.query(ctx, e.db, selectIDs)
 		})
 		ids, err := drain(late)
 		require.NoError(e, err)
@@ -184,8 +180,7 @@ func TestReadAheadKeepsEveryResultSet(t *testing.T) {
 	each(t, func(e *env) {
 		e.exec(e.ctx, e.outside, "CREATE PROCEDURE two() BEGIN SELECT 1 AS a; SELECT 2 AS b, 3 AS c; END")
 		e.commit(e.ctx, func(ctx context.Context) {
-			rows, err := e.db.QueryContext(ctx, "CALL two()")
-			require.NoError(e, err)
+			rows := e.query(ctx, e.db, "CALL two()")
 			defer rows.Close()
 			e.insert(ctx, e.db, 1)
 			var a, b, c int
@@ -211,8 +206,7 @@ func TestReadAheadLimitLosesNothing(t *testing.T) {
 		e.fill(n)
 		e.db = e.open(txguard.Config{}, "txguard_read_ahead_limit=4000")
 		e.commit(e.ctx, func(ctx context.Context) {
-			rows, err := e.db.QueryContext(ctx, selectIDs)
-			require.NoError(e, err)
+			rows := e.query(ctx, e.db, selectIDs)
 			assert.ErrorContains(e, e.tryInsert(ctx, e.db, n+1), "ReadAheadLimit")
 			ids, err := drain(rows)
 			require.NoError(e, err)

@@ -44,8 +44,7 @@ func (e *env) text(q *sql.DB, query string, args ...any) (text string) {
 
 func (e *env) columns(q querier, query string, args ...any) []string {
 	e.Helper()
-	rows, err := q.QueryContext(e.ctx, query, args...)
-	require.NoError(e, err)
+	rows := e.query(e.ctx, q, query, args...)
 	defer rows.Close()
 	names, err := rows.Columns()
 	require.NoError(e, err)
@@ -167,8 +166,7 @@ func TestRepeatedStatementOnSQLiteActsAsAFreshOne(t *testing.T) {
 		e.exec(e.ctx, e.outside, "ALTER TABLE items DROP n")
 		assert.Equal(e, []string{"id"}, columns())
 
-		outer, err := conn.QueryContext(e.ctx, query, 1)
-		require.NoError(e, err)
+		outer := e.query(e.ctx, conn, query, 1)
 		assert.Equal(e, []int{2}, e.ints(e.ctx, conn, query, 2), "while its own rows are open")
 		ids, err := drain(outer)
 		require.NoError(e, err)

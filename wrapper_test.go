@@ -133,6 +133,15 @@ func (e *env) insert(ctx context.Context, q querier, ids ...int) {
 	}
 }
 
+// query returns a query's rows, which are closed at the end of the test if not before.
+func (e *env) query(ctx context.Context, q querier, query string, args ...any) *sql.Rows {
+	e.Helper()
+	rows, err := q.QueryContext(ctx, e.SQL(query), args...)
+	require.NoError(e, err)
+	e.Cleanup(func() { _ = rows.Close() })
+	return rows
+}
+
 // tryInts returns the first column of a query's rows.
 func (e *env) tryInts(ctx context.Context, q querier, query string, args ...any) ([]int, error) {
 	rows, err := q.QueryContext(ctx, e.SQL(query), args...)
