@@ -47,7 +47,8 @@ func (r *rows) fillBatch(last []driver.Value) {
 			r.stop(err)
 			break
 		}
-		if values = values[:len(values)+len(row)]; r.copiesBytes {
+		values = values[:len(values)+len(row)]
+		if r.copiesBytes {
 			size += r.bytes.keep(row)
 		} else {
 			size += sizeOf(row)

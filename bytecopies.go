@@ -47,7 +47,8 @@ func (c *byteCopies) reset() {
 	if c.boxes == nil && c.buffer != nil {
 		c.boxes = spareBoxes.Get().(*boxes)
 	}
-	if c.buffer = c.buffer[:0]; c.boxes != nil {
+	c.buffer = c.buffer[:0]
+	if c.boxes != nil {
 		c.boxes.round++
 	}
 }
@@ -69,7 +70,8 @@ func (c *byteCopies) keep(row []driver.Value) int {
 		case string:
 			size += len(b)
 		case []byte:
-			if size += len(b); len(b) == 0 {
+			size += len(b)
+			if len(b) == 0 {
 				continue
 			}
 			if c.boxes == nil || len(b) > maxBoxed {

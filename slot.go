@@ -39,8 +39,9 @@ func (h *handle) connect(ctx, waitCtx context.Context, i int) (*server.Conn, err
 		h.parks = len(h.slots) > 1
 	}
 	if conn == nil {
+		h.guard.adopted() // to follow any change to the pool's settings
 		var err error
-		if h.guard.adopted(); i == 0 && h.guard.loans.Load() > 0 {
+		if i == 0 && h.guard.loans.Load() > 0 {
 			conn, err = h.borrow(waitCtx)
 		} else {
 			conn, err = h.guard.servers[i].Pool.Get(waitCtx, nil)

@@ -132,16 +132,18 @@ func (p *Pool[S]) Put(slot S) {
 	}
 	if wanted {
 		p.waiters.pop() <- slot
-	} else if p.idle = append(p.idle, idle[S]{slot: slot}); p.ages {
+		p.mu.Unlock()
+		runtime.Gosched() // connections are scarce, and this one is idle until its waiter runs
+		return
+	}
+	p.idle = append(p.idle, idle[S]{slot: slot})
+	if p.ages {
 		if p.settings.MaxIdleTime > 0 {
 			p.idle[len(p.idle)-1].since = time.Now()
 		}
 		p.armLocked()
 	}
 	p.mu.Unlock()
-	if wanted {
-		runtime.Gosched() // connections are scarce, and this one is idle until its waiter runs
-	}
 }
 
 // Next reports whether the slot that would be handed out next is idle and satisfies test.
