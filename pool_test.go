@@ -3,7 +3,9 @@ package txguard_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -109,22 +111,79 @@ func TestLifetimeAndIdleSettingsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
-func TestMemoryDatabaseSurvivesTransactions(t *testing.T) {
-	t.Parallel()
+// inMemory returns an env whose table is lost if its one connection is closed.
+func inMemory(t *testing.T) *env {
 	db, err := sqlite.Open(":memory:", txguard.Config{})
 	require.NoError(t, err)
-	defer db.Close()
+	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	db.SetMaxOpenConns(1)
 	e := &env{T: t, Server: &testdb.Server{Dialect: "sqlite"}, ctx: t.Context(), db: db, outside: db}
 	e.exec(e.ctx, db, "CREATE TABLE items (id INTEGER PRIMARY KEY)")
+	return e
+}
+
+// A fuse is a ctx that is cancelled once it has been asked a number of times whether it is.
+type fuse struct {
+	context.Context
+	cancel func()
+	left   atomic.Int32
+}
+
+func (f *fuse) Err() error {
+	if f.left.Add(-1) < 0 {
+		f.cancel()
+	}
+	return f.Context.Err()
+}
+
+func TestMemoryDatabaseSurvivesACancellationAtAnyStep(t *testing.T) {
+	t.Parallel()
+	for name, use := range map[string]func(context.Context, *sql.DB) error{
+		"read": func(ctx context.Context, db *sql.DB) error { return db.QueryRowContext(ctx, selectIDs).Scan(new(int)) },
+		"other": func(ctx context.Context, db *sql.DB) error {
+			return db.QueryRowContext(ctx, "PRAGMA page_count").Scan(new(int))
+		},
+		"ping": func(ctx context.Context, db *sql.DB) error { return db.PingContext(ctx) },
+		"begin": func(ctx context.Context, db *sql.DB) error {
+			tx, err := db.BeginTx(ctx, nil)
+			if err != nil {
+				return err
+			}
+			return errors.Join(tx.QueryRowContext(ctx, selectIDs).Scan(new(int)), tx.Commit())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := inMemory(t)
+			e.insert(e.ctx, e.db, 1)
+			for range 2 { // before the pool's limit has moved, and after
+				for steps, blown := int32(0), true; blown; steps++ {
+					f := &fuse{}
+					f.Context, f.cancel = context.WithCancel(e.ctx)
+					f.left.Store(steps)
+					err := use(f, e.db)
+					if blown = f.Context.Err() != nil; !blown {
+						require.NoError(t, err)
+						require.Positive(t, steps)
+					}
+					e.kept(1)
+				}
+				e.commit(e.ctx, func(context.Context) {})
+			}
+		})
+	}
+}
+
+func TestMemoryDatabaseSurvivesTransactions(t *testing.T) {
+	t.Parallel()
+	e := inMemory(t)
 	for id := 1; id <= 20; id++ {
 		e.commit(e.ctx, func(ctx context.Context) {
-			e.commit(ctx, func(ctx context.Context) { e.insert(ctx, db, id) })
+			e.commit(ctx, func(ctx context.Context) { e.insert(ctx, e.db, id) })
 		})
 		ctx, cancel := context.WithCancel(e.ctx)
 		assert.Error(t, e.transact(ctx, func(ctx context.Context) error {
 			defer cancel()
-			return e.tryInsert(ctx, db, -id)
+			return e.tryInsert(ctx, e.db, -id)
 		}))
 	}
 	e.kept(sequence(20)...)

@@ -52,7 +52,7 @@ func (h *handle) connect(ctx, waitCtx context.Context, i int) (*server.Conn, err
 	}
 	slot.active = conn
 	if err := conn.Ready(ctx); err != nil {
-		slot.giveBack()
+		h.setAside(slot) // if only ctx has ended, the connection may hold a whole database
 		return nil, err
 	}
 	return conn, nil
@@ -94,26 +94,32 @@ func (h *handle) giveUp(s *slot) {
 	h.broken = true
 }
 
-// putAway parks the active connections or, once the DB has been adopted, gives all back.
+// putAway sets the active connections aside or, once the DB has been adopted, gives all back.
 func (h *handle) putAway() {
 	for i := range h.slots {
-		s := &h.slots[i]
-		if s.active == nil {
-			continue
-		}
-		if s.loan != nil || !s.active.VettedWhenReady() {
-			s.active.Vet()
-		}
-		if s.active.Link == nil || s.loan != nil || h.guard.db.Load() != nil {
-			s.giveBack()
-		} else {
-			h.mu.Lock()
-			s.parked, s.active, h.parks = s.active, nil, true
-			h.mu.Unlock()
+		if s := &h.slots[i]; s.active != nil {
+			if s.loan != nil || !s.active.VettedWhenReady() {
+				s.active.Vet()
+			}
+			h.setAside(s)
 		}
 	}
 	h.unreserve()
-	if h.parks && h.guard.db.Load() != nil { // it may have been adopted meanwhile
+	if h.parks && h.guard.db.Load() != nil {
+		h.unpark()
+	}
+}
+
+// setAside gives back the active connection, but parks it while its pool would keep none idle.
+func (h *handle) setAside(s *slot) {
+	if h.guard.db.Load() != nil || s.active.Link == nil || s.loan != nil {
+		s.giveBack()
+		return
+	}
+	h.mu.Lock()
+	s.parked, s.active, h.parks = s.active, nil, true
+	h.mu.Unlock()
+	if h.guard.db.Load() != nil { // it was adopted meanwhile
 		h.unpark()
 	}
 }
