@@ -83,7 +83,7 @@ func (c *connector) Dial(ctx context.Context) (dialect.Link, error) {
 	var piped *pgproto3.Frontend
 	build := config.BuildFrontend
 	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
-		p = &pipe{r: r, w: w}
+		p = &pipe{r: r, w: socketOf(w)}
 		piped = build(p, p)
 		return piped
 	}
