@@ -25,7 +25,7 @@ var errNotGuarded = errors.New(`txguard: this sql.DB does not use txguard; ` +
 
 type adoption struct {
 	// seen is what the DB's settings were when we last left them.
-	seen atomic.Pointer[sqldb.Settings]
+	seen atomic.Pointer[sqldb.Sight]
 	// validated is set once a handle has been told that it is back in database/sql's pool.
 	validated atomic.Bool
 	// resets is set once a handle has been told that it is leaving that pool again.
@@ -114,7 +114,7 @@ func (g *connector) applyLocked(settings sqldb.Settings) {
 // adopted reports whether the DB has been adopted, and if so follows changes to its settings.
 func (g *connector) adopted() bool {
 	db := g.db.Load()
-	if db != nil && !g.seen.Load().AreOf(db) {
+	if db != nil && !g.seen.Load().Current() {
 		g.follow(db)
 	}
 	return db != nil
@@ -123,7 +123,7 @@ func (g *connector) adopted() bool {
 func (g *connector) follow(db *sql.DB) {
 	g.adopting.Lock()
 	defer g.adopting.Unlock()
-	left := sqldb.SettingsOf(db)
+	left := sqldb.Look(db).Settings()
 	wanted := left
 	if left.MaxOpen == unlimitedHandles {
 		wanted.MaxOpen = g.applied.MaxOpen
@@ -142,5 +142,9 @@ func (g *connector) follow(db *sql.DB) {
 		db.SetMaxIdleConns(0)
 		left.MaxIdle = 0
 	}
-	g.seen.Store(&left)
+	sight := sqldb.Look(db)
+	if sight.Settings() != left {
+		sight = nil // the app has changed them meanwhile
+	}
+	g.seen.Store(sight)
 }

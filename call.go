@@ -54,8 +54,8 @@ type call struct {
 	// standalone is set if only a sandbox gives the call its level, and shielded if it also has a
 	// savepoint of its own.
 	standalone, shielded bool
-	// hasRows is set once [rows] have taken the call over, and plainRead if it took the shortcut in a
-	// transaction, and so has nothing to finish unless they fail.
+	// hasRows is set once [rows] have taken the call over, and plainRead if it is a read that took the
+	// shortcut, and so has only to let go unless they fail.
 	hasRows, plainRead bool
 	// lint is nil unless lint mode is on.
 	lint *lint.Run
@@ -71,34 +71,34 @@ func (c *call) mayWrite() bool {
 }
 
 // start returns the call for one of the app's statements. [call.reply] must follow.
-func (h *handle) start(ctx context.Context, query string, args []driver.NamedValue, class classify.Statement, op op, wantRows bool) *call {
+func (h *handle) start(ctx context.Context, s *statement) *call {
 	c := h.spare
 	if h.spare = nil; c == nil {
 		c = new(call)
 	}
-	c.ctx, c.op, c.handle = ctx, op, h
-	c.Query, c.Args, c.Class, c.WantRows = query, args, class, wantRows
+	c.Request, c.ctx, c.op, c.handle = s.Request, ctx, s.op, h
 	return c
 }
 
-// reply returns what the app gets of a call that came to err.
-func (c *call) reply(err error, wantRows bool) (result driver.Result, rows driver.Rows, _ error) {
+// reply gives s what the app gets of a call that came to err, which it returns.
+func (c *call) reply(s *statement, err error) error {
 	switch {
 	case err != nil:
-	case wantRows:
-		if rows = c.Rows; rows == nil {
-			rows = noRows{}
+		s.Result, s.Rows = nil, nil
+	case s.WantRows:
+		if s.Rows = c.Rows; s.Rows == nil {
+			s.Rows = noRows{}
 		}
 	default:
-		if result = c.Result; result == nil {
-			result = noResult{}
+		if s.Result = c.Result; s.Result == nil {
+			s.Result = noResult{}
 		}
 		c.handle.expose()
 	}
 	if !c.hasRows {
 		c.recycle()
 	}
-	return result, rows, err
+	return err
 }
 
 // recycle gives a call that is over to its handle, whose lock the caller holds.
@@ -173,7 +173,7 @@ func (h *handle) runOutside(c *call) (err error) {
 			return err
 		}
 	}
-	if c.Args, err = c.conn.Convert(c.Args); err != nil {
+	if err := c.conn.Convert(&c.Request); err != nil {
 		return err
 	}
 	h.stateful = h.stateful || c.runs() && c.Class.Has(classify.Opaque|classify.MayCommit)
@@ -274,8 +274,7 @@ func (c *call) sent(err error) error {
 	case err != nil || !c.WantRows:
 		return c.finish(err)
 	case l != nil:
-		l.tx.rows = newRows(c)
-		c.Rows = l.tx.rows
+		c.Rows = newRows(c)
 	case c.Class.Kind != classify.Read || c.stmt != nil || c.lint != nil && c.lint.WantsRows():
 		c.noteWrite()
 		c.Rows = newRows(c)
@@ -286,13 +285,7 @@ func (c *call) sent(err error) error {
 // finish ends a call that was sent, and whose rows are closed. It returns the error for the app.
 // Inside a transaction the caller has the turn.
 func (c *call) finish(err error) error {
-	if c.stmt != nil {
-		c.conn.Release(c.stmt)
-		c.stmt = nil
-	}
-	if c.level != nil {
-		c.level.tx.uncover()
-	}
+	c.letGo()
 	onReplica := c.visit != nil
 	if onReplica {
 		err = c.leaveReplica(err)
@@ -318,6 +311,17 @@ func (c *call) finish(err error) error {
 		c.handle.adoptTransaction(c, err)
 	}
 	return err
+}
+
+// letGo ends the use of c's prepared statement and of its transaction's lookout.
+func (c *call) letGo() {
+	if c.stmt != nil {
+		c.conn.Release(c.stmt)
+		c.stmt = nil
+	}
+	if c.level != nil {
+		c.level.tx.uncover()
+	}
 }
 
 // unsent reports whether err is pgx's way to say that ctx was done before anything was sent.

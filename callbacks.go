@@ -69,7 +69,7 @@ func (g *connector) runAfter(hooks []hook, inside *level, lender *handle) {
 func (l *level) runAfterUnlocked(hooks []hook, inside *level, lender *handle) {
 	g := l.tx.guard
 	standIn := &handle{guard: g, checkout: checkout{sole: true}}
-	standIn.slots = standIn.oneSlot[:]
+	standIn.slots, standIn.oneSlot[0].pool = standIn.oneSlot[:], g.primary.Pool
 	if lender != nil {
 		from := &lender.slots[0]
 		standIn.slots[0].active, standIn.slots[0].loan, from.active, from.loan = from.active, from.loan, nil, nil

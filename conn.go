@@ -72,14 +72,18 @@ var (
 
 // ExecContext implements [driver.ExecerContext].
 func (h *handle) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	result, _, err := h.do(ctx, query, args, nil, false)
-	return result, err
+	var s statement
+	s.Query, s.Args, s.Class, s.mayYield = query, args, h.guard.classify(query), true
+	err := h.do(ctx, &s)
+	return s.Result, err
 }
 
 // QueryContext implements [driver.QueryerContext].
 func (h *handle) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	_, rows, err := h.do(ctx, query, args, nil, true)
-	return rows, err
+	var s statement
+	s.Query, s.Args, s.Class, s.mayYield, s.WantRows = query, args, h.guard.classify(query), true, true
+	err := h.do(ctx, &s)
+	return s.Rows, err
 }
 
 // CheckNamedValue implements [driver.NamedValueChecker]. It leaves the argument to the real

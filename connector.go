@@ -29,6 +29,8 @@ type connector struct {
 	replicas *replica.Set
 	// loans counts the connections that are on offer to callbacks.
 	loans atomic.Int32
+	// carried is set once some ctx may have a carrier for this DB.
+	carried atomic.Bool
 	// db is nil until the pool settings have moved from it; see adopt.go.
 	db atomic.Pointer[sql.DB]
 	adoption
@@ -136,6 +138,9 @@ func (g *connector) Connect(context.Context) (driver.Conn, error) {
 	h.spare = &h.own
 	if h.slots = h.oneSlot[:]; len(g.servers) > 1 {
 		h.slots = make([]slot, len(g.servers))
+	}
+	for i, s := range g.servers {
+		h.slots[i].pool = s.Pool
 	}
 	g.handleCount.Add(1)
 	if h.keeper = g.db.Load() == nil; h.keeper {

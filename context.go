@@ -52,6 +52,9 @@ func (c *carrier) Value(key any) any {
 
 // withCarrier returns a carrier for g, with no level yet.
 func withCarrier(ctx context.Context, g *connector) *carrier {
+	if !g.carried.Load() {
+		g.carried.Store(true)
+	}
 	outer := innermostCarrier(ctx)
 	if outer != nil && outer.guard == g {
 		outer = outer.outer

@@ -104,7 +104,7 @@ func (t *transaction) runLocked(c *call) (err error) {
 	if err := t.admit(c); err != nil {
 		return err
 	}
-	if c.Args, err = c.conn.Convert(c.Args); err != nil {
+	if err := c.conn.Convert(&c.Request); err != nil {
 		return withoutBadConn(err)
 	}
 	t.commands = t.commands[:0]

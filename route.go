@@ -194,7 +194,7 @@ func (h *handle) readFromReplica(c *call) (served bool, err error) {
 	if conn == nil {
 		return false, nil
 	}
-	if c.Args, err = conn.Convert(c.Args); err != nil {
+	if err := conn.Convert(&c.Request); err != nil {
 		use.end()
 		return true, err
 	}

@@ -55,6 +55,7 @@ func newRows(c *call) *rows {
 	c.hasRows = true
 	r := &rows{call: c, live: c.Rows, names: c.Rows.Columns()}
 	if c.level != nil {
+		c.level.tx.rows = r
 		r.turn.Store(&c.level.tx.turn)
 		r.copiesBytes = !c.conn.Abilities.CopiesBytes
 		// A database in this process works out each row on demand, and the app may want no more.
@@ -75,7 +76,16 @@ func (r *rows) Next(dest []driver.Value) error {
 		turn.Lock()
 		defer turn.Unlock()
 	}
-	return r.nextLocked(dest)
+	if r.sets != nil || r.copiesBytes || r.batches && r.read == longResult || !r.atLive() {
+		return r.nextLocked(dest)
+	}
+	// The driver's row needs nothing more, and another call would cost a scan on SQLite 2%.
+	r.read = min(r.read+1, longResult)
+	if err := r.live.Next(dest); err != nil {
+		r.stop(err)
+		return r.endOfSet()
+	}
+	return nil
 }
 
 func (r *rows) nextLocked(dest []driver.Value) error {
@@ -129,7 +139,7 @@ func (r *rows) closeLive(err error) {
 		r.level.tx.rows = nil
 	}
 	if err = orElse(err, closeErr); err == nil && r.plainRead {
-		r.level.tx.uncover()
+		r.letGo()
 	} else {
 		r.err = orElse(r.finish(err), r.err)
 	}

@@ -5,134 +5,128 @@ import (
 	"database/sql/driver"
 
 	"github.com/txguard/txguard/internal/classify"
+	"github.com/txguard/txguard/internal/dialect"
 	"github.com/txguard/txguard/internal/server"
 )
 
 // Most statements only read or write rows, and have nothing to be refused, routed, linted or sent
 // ahead of them. Those skip [handle.run], and need no [call] unless they fail or leave rows to
-// follow. A round trip leaves the processor's caches cold, so what counts is how many functions a
+// follow. A round trip leaves the processor's caches cold, so what counts is how much code a
 // statement passes through.
 
-// do runs a statement, which the app may have prepared as s, and returns its rows or its result.
-func (h *handle) do(ctx context.Context, query string, args []driver.NamedValue, s *stmt, wantRows bool) (
-	result driver.Result, rows driver.Rows, err error,
-) {
-	op, class := opDirect, classify.Statement{}
-	if s != nil {
-		op, class = s.op, s.class
-	}
-	if s == nil || h.guard.hidden.Load() != nil {
-		class = h.guard.classify(query)
-	}
-	writes := class.Kind == classify.Other && class.Flags == classify.Writes
-	var conn *server.Conn
-	var l *level
-	if writes || class.Kind == classify.Read && class.Flags == 0 {
-		if conn, l, err = h.shortcut(ctx, writes); err != nil {
-			return nil, nil, err
-		}
-	}
-	if conn == nil {
-		if s == nil && h.yield() {
-			return nil, nil, driver.ErrSkip
-		}
-		c := h.start(ctx, query, args, class, op, wantRows && !isControl(class))
-		return c.reply(h.run(c), wantRows)
-	}
+// A statement is one of the app's, and then its reply. It stays on the stack.
+type statement struct {
+	dialect.Request
+	op op
+	// mayYield is set unless the app is running a [stmt]; see [handle.yield].
+	mayYield bool
+	// held, if not nil, is in use until the rows are closed.
+	held *server.Statement
+}
 
-	sendCtx := ctx
-	if l != nil {
-		defer l.tx.turn.Unlock()
+// plainWrite reports whether the statement is known to write rows and do nothing else.
+func (s *statement) plainWrite() bool {
+	return s.Class.Kind == classify.Other && s.Class.Flags == classify.Writes
+}
+
+// do runs s.
+func (h *handle) do(ctx context.Context, s *statement) error {
+	if h.guard.linter != nil || (s.Class.Kind != classify.Read || s.Class.Flags != 0) && !s.plainWrite() {
+		return h.doInFull(ctx, s)
 	}
-	if args, err = conn.Convert(args); err != nil {
-		if l != nil {
-			err = withoutBadConn(err)
-		}
-		return nil, nil, err
+	if l := h.top(); l != nil {
+		return h.doInside(ctx, s, l)
 	}
-	if l != nil {
-		if writes {
-			l.tx.noteWriter(ctx)
+	if h.guard.carried.Load() {
+		if carrier := innermostCarrier(ctx); carrier != nil {
+			if l := carrier.of(h.guard).current(); l != nil {
+				if h.attach(l) != nil {
+					return h.doInFull(ctx, s)
+				}
+				return h.doInside(ctx, s, l)
+			}
 		}
-		sendCtx = l.tx.cover(ctx)
+	}
+	// Unless the handle has its connection, connect looks at ctx.
+	if len(h.slots) > 1 || h.slots[0].active != nil && ctx.Err() != nil {
+		return h.doInFull(ctx, s)
+	}
+	conn, err := h.connect(ctx, ctx, 0)
+	if err != nil {
+		return err
+	}
+	if !conn.Drained {
+		return h.doInFull(ctx, s)
+	}
+	if err := conn.Convert(&s.Request); err != nil {
+		return err
+	}
+	s.held, err = conn.Repeat(ctx, &s.Request, s.op == opPrepared)
+	if err != nil || s.held != nil || s.WantRows && s.plainWrite() {
+		return h.follow(ctx, ctx, s, nil, conn, err)
+	}
+	if !s.WantRows {
+		if h.expose(); s.plainWrite() {
+			h.guard.noteWrite(ctx, conn)
+		}
+	}
+	return nil
+}
+
+// doInside runs a plain read or write that belongs to l.
+func (h *handle) doInside(ctx context.Context, s *statement, l *level) error {
+	t, writes := l.tx, s.plainWrite()
+	if ctx.Err() != nil || t.sandbox || !t.turn.TryLock() {
+		return h.doInFull(ctx, s)
+	}
+	if t.rows != nil || t.replica != nil || writes && (!l.wrote || l.refusesWrites) || !t.isReady(l) || !t.conn.Drained {
+		t.turn.Unlock()
+		return h.doInFull(ctx, s)
+	}
+	defer t.turn.Unlock()
+	err := t.conn.Convert(&s.Request)
+	if err != nil {
+		return withoutBadConn(err)
+	}
+	if writes {
+		t.noteWriter(ctx)
+	}
+	sendCtx := t.cover(ctx)
+	if s.held, err = t.conn.Repeat(sendCtx, &s.Request, s.op == opPrepared); err != nil || s.WantRows {
+		return h.follow(ctx, sendCtx, s, l, t.conn, err)
+	}
+	if h.expose(); writes {
+		t.noteEffect(l)
+	}
+	t.uncover()
+	return nil
+}
+
+// follow takes over from [server.Conn.Repeat] if that came to err, or left rows to be followed.
+func (h *handle) follow(ctx, sendCtx context.Context, s *statement, l *level, conn *server.Conn, err error) error {
+	c := h.start(ctx, s)
+	c.level, c.conn, c.stmt = l, conn, s.held
+	if c.plainRead = err == nil && !s.plainWrite(); c.plainRead {
+		s.Rows = newRows(c)
+		return nil
 	}
 	unproven := conn.Unproven
 	conn.Unproven = false
-	switch {
-	case op == opPrepared || conn.PrefersPrepared(args):
-		err = driver.ErrSkip
-	case wantRows:
-		rows, err = conn.Queryer.QueryContext(sendCtx, query, args)
-	default:
-		result, err = conn.Execer.ExecContext(sendCtx, query, args)
-	}
-	var held *server.Statement
 	if err == driver.ErrSkip { // compared as database/sql compares it
-		result, rows, held, err = conn.Repeat(sendCtx, query, args, wantRows)
-	}
-	switch {
-	case err != nil || wantRows && (writes || l != nil || held != nil):
-	case wantRows:
-		return nil, rows, nil
-	case l == nil:
-		if h.expose(); writes {
-			h.guard.noteWrite(ctx, conn)
-		}
-		return result, nil, nil
-	default:
-		if h.expose(); writes {
-			l.tx.noteEffect(l)
-		}
-		l.tx.uncover()
-		return result, nil, nil
-	}
-
-	c := h.start(ctx, query, args, class, op, wantRows)
-	c.level, c.conn, c.Rows, c.stmt = l, conn, rows, held
-	if c.plainRead = err == nil && !writes && held == nil; c.plainRead {
-		l.tx.rows = newRows(c)
-		return nil, l.tx.rows, nil
-	}
-	if err == driver.ErrSkip {
-		c.stmt, err = conn.DoPrepared(sendCtx, &c.Request, op == opPrepared)
+		c.stmt, err = conn.DoPrepared(sendCtx, &c.Request, s.op == opPrepared)
 	}
 	if err != nil && unproven {
 		err = c.sendAgain(nil, err)
 	}
-	return c.reply(c.sent(err), wantRows)
+	return c.reply(s, c.sent(err))
 }
 
-// shortcut returns the connection on which a plain read or write with ctx may be sent at once, or
-// nil. If it returns a level too, it has taken that transaction's turn.
-func (h *handle) shortcut(ctx context.Context, writes bool) (*server.Conn, *level, error) {
-	if h.guard.linter != nil {
-		return nil, nil, nil
+// doInFull runs s without the shortcut.
+func (h *handle) doInFull(ctx context.Context, s *statement) error {
+	if s.mayYield && h.yield() {
+		return driver.ErrSkip
 	}
-	l := h.top()
-	if l == nil {
-		if carrier := innermostCarrier(ctx); carrier != nil {
-			if l = carrier.of(h.guard).current(); l != nil && h.attach(l) != nil {
-				return nil, nil, nil
-			}
-		}
-	}
-	switch {
-	case ctx.Err() != nil || l == nil && len(h.slots) > 1:
-		return nil, nil, nil
-	case l == nil:
-		conn, err := h.connect(ctx, ctx, 0)
-		if err != nil || !conn.Drained {
-			return nil, nil, err
-		}
-		return conn, nil, nil
-	}
-	t := l.tx
-	if t.sandbox || !t.turn.TryLock() {
-		return nil, nil, nil
-	}
-	if t.rows == nil && t.replica == nil && (!writes || l.wrote && !l.refusesWrites) && t.isReady(l) && t.conn.Drained {
-		return t.conn, l, nil
-	}
-	t.turn.Unlock()
-	return nil, nil, nil
+	c := h.start(ctx, s)
+	c.WantRows = s.WantRows && !isControl(s.Class)
+	return c.reply(s, h.run(c))
 }

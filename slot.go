@@ -5,11 +5,13 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/txguard/txguard/internal/pool"
 	"github.com/txguard/txguard/internal/server"
 )
 
 // A slot is a handle's connection to one server.
 type slot struct {
+	pool *pool.Pool[*server.Conn]
 	// active is the connection that this checkout has used.
 	active *server.Conn
 	// loan, if not nil, is where active came from.
@@ -39,12 +41,14 @@ func (h *handle) connect(ctx, waitCtx context.Context, i int) (*server.Conn, err
 		h.parks = len(h.slots) > 1
 	}
 	if conn == nil {
-		h.guard.adopted() // to follow any change to the pool's settings
+		if !h.guard.seen.Load().Current() {
+			h.guard.adopted() // to follow the change to the pool's settings
+		}
 		var err error
 		if i == 0 && h.guard.loans.Load() > 0 {
 			conn, err = h.borrow(waitCtx)
 		} else {
-			conn, err = h.guard.servers[i].Pool.Get(waitCtx, nil)
+			conn, err = slot.pool.Get(waitCtx, nil)
 		}
 		if err != nil {
 			return nil, err
@@ -82,7 +86,7 @@ func (s *slot) giveBack() {
 	if s.loan != nil {
 		s.loan.giveBack(s.active)
 	} else {
-		s.active.Server.Pool.Put(s.active)
+		s.pool.Put(s.active)
 	}
 	s.active, s.loan = nil, nil
 }
@@ -136,7 +140,7 @@ func (h *handle) unpark() {
 func (h *handle) unparkLocked() {
 	for i := range h.slots {
 		if s := &h.slots[i]; s.parked != nil {
-			s.parked.Server.Pool.Put(s.parked)
+			s.pool.Put(s.parked)
 			s.parked = nil
 		}
 	}

@@ -65,13 +65,24 @@ func (s *stmt) Exec([]driver.Value) (driver.Result, error) { return nil, errNoCo
 func (s *stmt) Query([]driver.Value) (driver.Rows, error)  { return nil, errNoContext }
 
 func (s *stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	result, _, err := s.handle.do(ctx, s.text, args, s, false)
-	return result, err
+	var run statement
+	err := s.do(ctx, args, &run)
+	return run.Result, err
 }
 
 func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	_, rows, err := s.handle.do(ctx, s.text, args, s, true)
-	return rows, err
+	var run statement
+	run.WantRows = true
+	err := s.do(ctx, args, &run)
+	return run.Rows, err
+}
+
+func (s *stmt) do(ctx context.Context, args []driver.NamedValue, run *statement) error {
+	run.Query, run.Args, run.Class, run.op = s.text, args, s.class, s.op
+	if g := s.handle.guard; g.hidden.Load() != nil {
+		run.Class = g.classify(s.text)
+	}
+	return s.handle.do(ctx, run)
 }
 
 // Close closes the statement on the connection that its handle is using or has joined, if there is

@@ -19,12 +19,14 @@ import (
 // ErrClosed has the text of the error that database/sql returns in the same case.
 var ErrClosed = errors.New("sql: database is closed")
 
-// epoch lets a wait be timed without reading the wall clock.
+// epoch lets waiting and idling be timed without reading the wall clock.
 var epoch = time.Now()
 
 // Slot is a place in a pool, with or without a connection.
 type Slot interface {
-	// Dialled returns when the connection was made, or the zero time if there is none.
+	// Empty reports whether there is no connection.
+	Empty() bool
+	// Dialled returns when the connection was made.
 	Dialled() time.Time
 	// Hangup closes the connection, if there is one.
 	Hangup()
@@ -55,7 +57,7 @@ type Pool[S Slot] struct {
 
 type idle[S Slot] struct {
 	slot  S
-	since time.Time // zero while there is no MaxIdleTime
+	since time.Duration // from epoch; zero while there is no MaxIdleTime
 }
 
 // New returns a pool whose empty slots are made by newSlot.
@@ -67,34 +69,41 @@ func New[S Slot](newSlot func() S) *Pool[S] {
 
 // TryGet returns a slot if it can without waiting.
 func (p *Pool[S]) TryGet() (slot S, ok bool) {
-	slot, ok, _ = p.take(false)
-	return slot, ok
+	p.mu.Lock()
+	if p.exhaustedLocked() {
+		p.mu.Unlock()
+		return slot, false
+	}
+	return p.takeAndUnlock(), true
 }
 
-// take returns a slot if there is one, and otherwise a place in the queue if queue is set.
-func (p *Pool[S]) take(queue bool) (slot S, ok bool, w *waiter[S]) {
+// Get returns a slot once there is one. A slot that comes from other first will do.
+func (p *Pool[S]) Get(ctx context.Context, other <-chan S) (S, error) {
 	p.mu.Lock()
-	if slot, ok = p.takeLocked(); !ok && queue && !p.closed {
-		w = p.waiters.push()
-		p.waits++
+	if p.exhaustedLocked() {
+		return p.unlockAndWait(ctx, other)
 	}
-	expired := ok && p.ages && p.expiredLocked(slot)
+	return p.takeAndUnlock(), nil
+}
+
+func (p *Pool[S]) takeAndUnlock() S {
+	slot := p.takeLocked()
+	expired := p.ages && p.expiredLocked(slot)
 	p.mu.Unlock()
 	if expired {
 		slot.Hangup()
 	}
-	return slot, ok, w
+	return slot
 }
 
-// Get returns a slot once there is one. A slot that comes from other first will do.
-func (p *Pool[S]) Get(ctx context.Context, other <-chan S) (slot S, err error) {
-	slot, granted, w := p.take(true)
-	if granted {
-		return slot, nil
-	}
-	if w == nil {
+func (p *Pool[S]) unlockAndWait(ctx context.Context, other <-chan S) (slot S, err error) {
+	if p.closed {
+		p.mu.Unlock()
 		return slot, ErrClosed
 	}
+	w, granted := p.waiters.push(), false
+	p.waits++
+	p.mu.Unlock()
 	start := time.Since(epoch)
 	select {
 	case slot, granted = <-w.grant:
@@ -121,7 +130,7 @@ func (p *Pool[S]) Get(ctx context.Context, other <-chan S) (slot S, err error) {
 
 // Put gives a slot back. Its connection is kept if the settings allow.
 func (p *Pool[S]) Put(slot S) {
-	empty := slot.Dialled().IsZero()
+	empty := slot.Empty()
 	p.mu.Lock()
 	wanted := p.waiters.len > 0
 	if empty || p.closed || p.settings.MaxOpen > 0 && p.open > p.settings.MaxOpen ||
@@ -139,7 +148,7 @@ func (p *Pool[S]) Put(slot S) {
 	p.idle = append(p.idle, idle[S]{slot: slot})
 	if p.ages {
 		if p.settings.MaxIdleTime > 0 {
-			p.idle[len(p.idle)-1].since = time.Now()
+			p.idle[len(p.idle)-1].since = time.Since(epoch)
 		}
 		p.armLocked()
 	}
@@ -190,32 +199,33 @@ func (p *Pool[S]) Stats() Stats {
 	return Stats{p.settings.MaxOpen, p.open, p.open - len(p.idle), p.waiters.len, p.waits, time.Duration(p.waitTime.Load())}
 }
 
-func (p *Pool[S]) takeLocked() (slot S, ok bool) {
-	if last := len(p.idle) - 1; last >= 0 {
-		slot = p.idle[last].slot
-		p.idle[last] = idle[S]{}
-		p.idle = p.idle[:last]
-		return slot, true
+// exhaustedLocked reports whether no slot is idle, and there may be no more.
+func (p *Pool[S]) exhaustedLocked() bool {
+	return len(p.idle) == 0 && (p.closed || p.settings.MaxOpen > 0 && p.open >= p.settings.MaxOpen)
+}
+
+// takeLocked returns an idle slot or else a new one, from a pool that is not exhausted.
+func (p *Pool[S]) takeLocked() (slot S) {
+	last := len(p.idle) - 1
+	if last < 0 {
+		p.open++
+		return p.newSlot()
 	}
-	if p.closed || p.settings.MaxOpen > 0 && p.open >= p.settings.MaxOpen {
-		return slot, false
-	}
-	p.open++
-	return p.newSlot(), true
+	slot, p.idle = p.idle[last].slot, p.idle[:last]
+	return slot
 }
 
 // serveLocked gives slots to as many waiters as it can.
 func (p *Pool[S]) serveLocked() {
 	for p.waiters.len > 0 {
-		if p.closed {
+		switch {
+		case p.closed:
 			close(p.waiters.pop())
-			continue
-		}
-		slot, ok := p.takeLocked()
-		if !ok {
+		case p.exhaustedLocked():
 			return
+		default:
+			p.waiters.pop() <- p.takeLocked()
 		}
-		p.waiters.pop() <- slot
 	}
 }
 
@@ -235,20 +245,20 @@ func (p *Pool[S]) expiredLocked(slot S) bool {
 // reap closes the idle connections that the settings no longer allow, or all of them.
 func (p *Pool[S]) reap(all bool) {
 	p.mu.Lock()
-	s, now := p.settings, time.Now()
+	s, now := p.settings, time.Since(epoch)
 	excess := len(p.idle) - s.MaxIdle
 	if s.MaxOpen > 0 {
 		excess = max(excess, p.open-s.MaxOpen)
 	}
 	for i := range p.idle {
-		if p.idle[i].since.IsZero() {
+		if p.idle[i].since == 0 {
 			p.idle[i].since = now
 		}
 	}
 	var doomed []S
 	p.idle = slices.DeleteFunc(p.idle, func(entry idle[S]) bool {
 		if all || len(doomed) < excess || p.expiredLocked(entry.slot) ||
-			s.MaxIdleTime > 0 && now.Sub(entry.since) >= s.MaxIdleTime {
+			s.MaxIdleTime > 0 && now-entry.since >= s.MaxIdleTime {
 			doomed = append(doomed, entry.slot)
 			return true
 		}

@@ -17,6 +17,7 @@ import (
 
 type slot struct{ held atomic.Bool }
 
+func (*slot) Empty() bool        { return false }
 func (*slot) Dialled() time.Time { return epoch }
 func (*slot) Hangup()            {}
 

@@ -29,19 +29,21 @@ type Conn struct {
 	Unproven bool
 	// Drained is set while Link is known to have no command queued.
 	Drained bool
-	// Execer and Queryer are the driver's connection, for a plain statement while Link is drained.
-	Execer  driver.ExecerContext
-	Queryer driver.QueryerContext
 	// Lint is nil unless lint mode is on.
 	Lint *lint.Session
 
 	dialled    time.Time
 	statements statementCache
 	// Each of these is the driver's connection, or nil if that lacks the method.
+	execer    driver.ExecerContext
+	queryer   driver.QueryerContext
 	checker   driver.NamedValueChecker
 	resetter  driver.SessionResetter
 	validator driver.Validator
 }
+
+// Empty implements [pool.Slot].
+func (c *Conn) Empty() bool { return c.Link == nil }
 
 // Dialled implements [pool.Slot].
 func (c *Conn) Dialled() time.Time { return c.dialled }
@@ -57,11 +59,11 @@ func (c *Conn) Hangup() {
 
 // Ready resets a connection that has been idle, and dials if there is none that works.
 func (c *Conn) Ready(ctx context.Context) error {
-	if c.Link == nil {
-		return c.Redial(ctx)
-	}
 	if err := ctx.Err(); err != nil {
 		return err // a driver would take a good connection for a bad one
+	}
+	if c.Link == nil {
+		return c.Redial(ctx)
 	}
 	if c.statements.lru != nil && !c.keepsStatements() {
 		c.dropClosed()
@@ -83,8 +85,8 @@ func (c *Conn) Redial(ctx context.Context) error {
 		return err
 	}
 	c.Link, c.Abilities, c.dialled = link, link.Abilities(), time.Now()
-	c.Execer, _ = link.Conn().(driver.ExecerContext)
-	c.Queryer, _ = link.Conn().(driver.QueryerContext)
+	c.execer, _ = link.Conn().(driver.ExecerContext)
+	c.queryer, _ = link.Conn().(driver.QueryerContext)
 	c.checker, _ = link.Conn().(driver.NamedValueChecker)
 	c.resetter, _ = link.Conn().(driver.SessionResetter)
 	c.validator, _ = link.Conn().(driver.Validator)
@@ -102,26 +104,26 @@ func (c *Conn) VettedWhenReady() bool { return c.validator == nil && c.resetter 
 
 // Vet closes the connection unless it is fit for another user.
 func (c *Conn) Vet() {
-	if !c.Alive() || c.validator != nil && !c.validator.IsValid() {
+	if c.validator != nil && !c.validator.IsValid() || c.validator == nil && !c.Alive() { // a link knows no more than a validator
 		c.Hangup()
 	}
 }
 
-// Convert puts args in the form that the driver takes, as database/sql would have if the
+// Convert puts req's arguments in the form that the driver takes, as database/sql would have if the
 // connection had been known then.
-func (c *Conn) Convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
+func (c *Conn) Convert(req *dialect.Request) error {
 	if c.Abilities.TakesAnyArgument {
-		return args, nil
+		return nil
 	}
-	return c.convert(args)
+	return c.convert(req)
 }
 
-func (c *Conn) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
+func (c *Conn) convert(req *dialect.Request) error {
 	n := 0
-	for i := range args {
-		arg := &args[n]
+	for i := range req.Args {
+		arg := &req.Args[n]
 		if n < i {
-			*arg = args[i]
+			*arg = req.Args[i]
 		}
 		arg.Ordinal = n + 1
 		err := driver.ErrSkip
@@ -131,15 +133,14 @@ func (c *Conn) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
 		if err == driver.ErrSkip { // compared as database/sql compares it
 			arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
 		}
-		switch {
-		case err == nil:
+		if err == nil {
 			n++
-		case errors.Is(err, driver.ErrRemoveArgument):
-		default:
-			return nil, conversionError(arg, err)
+		} else if !errors.Is(err, driver.ErrRemoveArgument) {
+			return conversionError(arg, err)
 		}
 	}
-	return args[:n], nil
+	req.Args = req.Args[:n]
+	return nil
 }
 
 func conversionError(arg *driver.NamedValue, err error) error {
@@ -166,27 +167,44 @@ func (c *Conn) Do(ctx context.Context, req *dialect.Request, prepared bool) (*St
 }
 
 // Repeat is Do for a plain read or write on a connection that is drained, and does without the link.
-// It returns [driver.ErrSkip], having run nothing, unless query is the latest prepared statement.
-// The caller releases held, if there is one, once the rows are closed.
-func (c *Conn) Repeat(ctx context.Context, query string, args []driver.NamedValue, wantRows bool) (
-	result driver.Result, rows driver.Rows, held *Statement, err error,
-) {
+// It returns [driver.ErrSkip], having run nothing, if req must be prepared and is not the latest
+// that was. Unless it fails, the connection is proven. The caller releases held, if there is one, once
+// the rows are closed.
+func (c *Conn) Repeat(ctx context.Context, req *dialect.Request, prepared bool) (held *Statement, err error) {
+	switch {
+	case prepared || c.PrefersPrepared(req.Args):
+		err = driver.ErrSkip
+	case req.WantRows:
+		req.Rows, err = c.queryer.QueryContext(ctx, req.Query, req.Args)
+	default:
+		req.Result, err = c.execer.ExecContext(ctx, req.Query, req.Args)
+	}
+	if err == driver.ErrSkip { // as above
+		held, err = c.repeatLatest(ctx, req)
+	}
+	if err == nil {
+		c.Unproven = false
+	}
+	return held, err
+}
+
+func (c *Conn) repeatLatest(ctx context.Context, req *dialect.Request) (held *Statement, err error) {
 	stmt := c.statements.latest
-	if stmt == nil || stmt.text != query || !c.mayReuse(stmt, args) || !stmt.takes(args) {
-		return nil, nil, nil, driver.ErrSkip
+	if stmt == nil || stmt.text != req.Query || !c.mayReuse(stmt, req.Args) || !stmt.takes(req.Args) {
+		return nil, driver.ErrSkip
 	}
-	if wantRows {
-		rows, err = stmt.runner.QueryContext(ctx, args)
+	if req.WantRows {
+		req.Rows, err = stmt.runner.QueryContext(ctx, req.Args)
 	} else {
-		result, err = stmt.runner.ExecContext(ctx, args)
+		req.Result, err = stmt.runner.ExecContext(ctx, req.Args)
 	}
-	if err == nil && wantRows && c.holdsForRows(stmt) {
+	if err == nil && req.WantRows && c.holdsForRows(stmt) {
 		stmt.inUse, held = true, stmt
 	} else if err != nil && dialect.FaultOf(c.Server.dialect, err).Has(dialect.StaleStatement) {
-		c.statements.Remove(query)
+		c.statements.Remove(req.Query)
 		err = driver.ErrSkip
 	}
-	return result, rows, held, err
+	return held, err
 }
 
 // DoPrepared is Do for a statement that the app asked to have prepared, or else the driver.

@@ -3,6 +3,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -47,34 +48,41 @@ func field[T any](name string) dbField[T] {
 // of returns db's field, which must have been found.
 func (f dbField[T]) of(db *sql.DB) *T { return (*T)(unsafe.Add(unsafe.Pointer(db), f.offset)) }
 
-// SettingsOf returns db's settings. Those that cannot be read have database/sql's defaults.
-func SettingsOf(db *sql.DB) Settings {
+// A Sight is a DB's settings as they once were.
+type Sight struct {
+	// was holds the values of the fields to which the rest point.
+	was                      Settings
+	maxOpen, maxIdle         *int
+	maxLifetime, maxIdleTime *time.Duration
+}
+
+// Look returns a sight of db. If its settings cannot be read, the sight is never current.
+func Look(db *sql.DB) *Sight {
 	if !readable {
-		return Settings{MaxOpen: db.Stats().MaxOpenConnections, MaxIdle: defaultMaxIdle}
+		return &Sight{was: Settings{MaxOpen: db.Stats().MaxOpenConnections}, maxOpen: new(-1)}
 	}
+	s := &Sight{maxOpen: maxOpenField.of(db), maxIdle: maxIdleField.of(db), maxLifetime: lifetimeField.of(db), maxIdleTime: idleTimeField.of(db)}
 	mu := muField.of(db)
 	mu.Lock()
 	defer mu.Unlock()
-	return glance(db)
-}
-
-// AreOf reports whether s, which may be nil, holds db's settings. It takes no lock, so it may be
-// wrong while another goroutine is changing them, and only then.
-func (s *Settings) AreOf(db *sql.DB) bool {
-	if !readable {
-		return s != nil && *s == SettingsOf(db)
-	}
-	return s != nil && *s == glance(db)
-}
-
-//go:norace
-func glance(db *sql.DB) Settings {
-	s := Settings{*maxOpenField.of(db), *maxIdleField.of(db), *lifetimeField.of(db), *idleTimeField.of(db)}
-	if s.MaxIdle == 0 {
-		s.MaxIdle = defaultMaxIdle
-	}
-	s.MaxIdle = max(s.MaxIdle, 0)
+	s.was = Settings{*s.maxOpen, *s.maxIdle, *s.maxLifetime, *s.maxIdleTime}
 	return s
+}
+
+// Current reports whether s, which may be nil, still holds. It takes no lock, so it may be wrong
+// while another goroutine is changing the settings, and only then.
+//
+//go:norace
+func (s *Sight) Current() bool {
+	return s != nil && *s.maxOpen == s.was.MaxOpen && *s.maxIdle == s.was.MaxIdle &&
+		*s.maxLifetime == s.was.MaxLifetime && *s.maxIdleTime == s.was.MaxIdleTime
+}
+
+// Settings returns what was seen. Those that could not be read have database/sql's defaults.
+func (s *Sight) Settings() Settings {
+	settings := s.was
+	settings.MaxIdle = max(cmp.Or(settings.MaxIdle, defaultMaxIdle), 0)
+	return settings
 }
 
 // Closed reports whether db has been closed.

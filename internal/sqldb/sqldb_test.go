@@ -33,19 +33,22 @@ type wrapper struct {
 	spare driver.Connector
 }
 
-func TestSettingsOf(t *testing.T) {
+func TestLook(t *testing.T) {
 	db := sql.OpenDB(&connector{})
 	defer db.Close()
-	assert.Equal(t, Settings{MaxIdle: 2}, SettingsOf(db))
-	db.SetMaxOpenConns(7)
-	db.SetMaxIdleConns(0)
-	db.SetConnMaxLifetime(time.Hour)
-	db.SetConnMaxIdleTime(time.Minute)
-	seen := SettingsOf(db)
-	assert.Equal(t, Settings{7, 0, time.Hour, time.Minute}, seen)
-	assert.True(t, seen.AreOf(db))
-	db.SetMaxOpenConns(8)
-	assert.False(t, seen.AreOf(db))
+	assert.Equal(t, Settings{MaxIdle: 2}, Look(db).Settings())
+	for _, change := range []func(){
+		func() { db.SetMaxOpenConns(7) },
+		func() { db.SetMaxIdleConns(0) },
+		func() { db.SetConnMaxLifetime(time.Hour) },
+		func() { db.SetConnMaxIdleTime(time.Minute) },
+	} {
+		sight := Look(db)
+		assert.True(t, sight.Current())
+		change()
+		assert.False(t, sight.Current())
+	}
+	assert.Equal(t, Settings{7, 0, time.Hour, time.Minute}, Look(db).Settings())
 }
 
 func TestConnectorOf(t *testing.T) {
