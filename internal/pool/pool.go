@@ -80,6 +80,11 @@ func (p *Pool[S]) TryGet() (slot S, ok bool) {
 // Get returns a slot once there is one. A slot that comes from other first will do.
 func (p *Pool[S]) Get(ctx context.Context, other <-chan S) (S, error) {
 	p.mu.Lock()
+	if len(p.idle) > 0 && !p.ages { // the usual case, without a call
+		slot := p.popLocked()
+		p.mu.Unlock()
+		return slot, nil
+	}
 	if p.exhaustedLocked() {
 		return p.unlockAndWait(ctx, other)
 	}
@@ -145,11 +150,11 @@ func (p *Pool[S]) Put(slot S) {
 		runtime.Gosched() // connections are scarce, and this one is idle until its waiter runs
 		return
 	}
-	p.idle = append(p.idle, idle[S]{slot: slot})
-	if p.ages {
-		if p.settings.MaxIdleTime > 0 {
-			p.idle[len(p.idle)-1].since = time.Since(epoch)
-		}
+	var since time.Duration
+	if p.settings.MaxIdleTime > 0 {
+		since = time.Since(epoch)
+	}
+	if p.idle = append(p.idle, idle[S]{slot, since}); p.ages {
 		p.armLocked()
 	}
 	p.mu.Unlock()
@@ -205,12 +210,16 @@ func (p *Pool[S]) exhaustedLocked() bool {
 }
 
 // takeLocked returns an idle slot or else a new one, from a pool that is not exhausted.
-func (p *Pool[S]) takeLocked() (slot S) {
-	last := len(p.idle) - 1
-	if last < 0 {
-		p.open++
-		return p.newSlot()
+func (p *Pool[S]) takeLocked() S {
+	if len(p.idle) > 0 {
+		return p.popLocked()
 	}
+	p.open++
+	return p.newSlot()
+}
+
+func (p *Pool[S]) popLocked() (slot S) {
+	last := len(p.idle) - 1
 	slot, p.idle = p.idle[last].slot, p.idle[:last]
 	return slot
 }
