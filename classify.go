@@ -33,21 +33,22 @@ type knownText struct {
 	class classify.Statement
 }
 
-// classify says what query is, in the dialect's default quoting mode.
-func (g *connector) classify(query string) (class classify.Statement) {
+// classify says what query is, in the dialect's default quoting mode. known is its entry in the
+// cache, if it had one.
+func (g *connector) classify(query string) (class classify.Statement, known *knownText) {
 	slot := &g.classes[sample(query)%classCacheSlots]
-	if known := slot.known.Load(); known != nil && known.text == query {
+	if known = slot.known.Load(); known != nil && known.text == query {
 		if class = known.class; slot.missed.Load() != 0 {
 			slot.missed.Store(0) // a rival's run is over
 		}
 	} else {
-		class = g.traits.Grammar.Classify(query)
+		class, known = g.traits.Grammar.Classify(query), nil
 		slot.offer(query, class)
 	}
 	if class.Kind == classify.Read && g.hidden.Load() != nil && g.hidden.has(query) {
 		class.Kind = classify.Other
 	}
-	return class
+	return class, known
 }
 
 // sample is a hash of a text's length, its middle and its end, which costs far less than one of

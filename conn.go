@@ -16,6 +16,8 @@ import (
 // database/sql calls a handle, and its statements, rows and transactions, under one lock.
 type handle struct {
 	guard *connector
+	// known, if not nil, is the text that the handle last found in the guard's cache.
+	known *knownText
 	// slots has one slot for each of the guard's servers.
 	slots   []slot
 	oneSlot [1]slot
@@ -73,7 +75,7 @@ var (
 // ExecContext implements [driver.ExecerContext].
 func (h *handle) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	var s statement
-	s.Query, s.Args, s.Class, s.mayYield = query, args, h.guard.classify(query), true
+	s.Query, s.Args = query, args
 	err := h.do(ctx, &s)
 	return s.Result, err
 }
@@ -81,7 +83,7 @@ func (h *handle) ExecContext(ctx context.Context, query string, args []driver.Na
 // QueryContext implements [driver.QueryerContext].
 func (h *handle) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
 	var s statement
-	s.Query, s.Args, s.Class, s.mayYield, s.WantRows = query, args, h.guard.classify(query), true, true
+	s.Query, s.Args, s.WantRows = query, args, true
 	err := h.do(ctx, &s)
 	return s.Rows, err
 }

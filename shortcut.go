@@ -18,8 +18,8 @@ import (
 type statement struct {
 	dialect.Request
 	op op
-	// mayYield is set unless the app is running a [stmt]; see [handle.yield].
-	mayYield bool
+	// ofStmt is set if the app is running a [stmt], which brings its class.
+	ofStmt bool
 	// held, if not nil, is in use until the rows are closed.
 	held *server.Statement
 }
@@ -29,8 +29,17 @@ func (s *statement) plainWrite() bool {
 	return s.Class.Kind == classify.Other && s.Class.Flags == classify.Writes
 }
 
-// do runs s.
+// do classifies s and runs it.
 func (h *handle) do(ctx context.Context, s *statement) error {
+	switch known := h.known; {
+	case h.guard.hidden.Load() != nil:
+		s.Class, _ = h.guard.classify(s.Query) // it may have been found to write since
+	case s.ofStmt:
+	case known != nil && known.text == s.Query:
+		s.Class = known.class
+	default:
+		s.Class, h.known = h.guard.classify(s.Query)
+	}
 	if h.guard.linter != nil || (s.Class.Kind != classify.Read || s.Class.Flags != 0) && !s.plainWrite() {
 		return h.doInFull(ctx, s)
 	}
@@ -123,7 +132,7 @@ func (h *handle) follow(ctx, sendCtx context.Context, s *statement, l *level, co
 
 // doInFull runs s without the shortcut.
 func (h *handle) doInFull(ctx context.Context, s *statement) error {
-	if s.mayYield && h.yield() {
+	if !s.ofStmt && h.yield() {
 		return driver.ErrSkip
 	}
 	c := h.start(ctx, s)

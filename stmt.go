@@ -40,7 +40,7 @@ func (h *handle) Prepare(query string) (driver.Stmt, error) {
 // PrepareContext implements [driver.ConnPrepareContext].
 func (h *handle) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
 	s := &stmt{handle: h, text: strings.Clone(query), numInput: -1, op: opDirect}
-	s.class = h.guard.classify(s.text)
+	s.class, _ = h.guard.classify(s.text)
 	yielded := h.yielded
 	h.yield()
 	h.yielded = false
@@ -78,10 +78,7 @@ func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driv
 }
 
 func (s *stmt) do(ctx context.Context, args []driver.NamedValue, run *statement) error {
-	run.Query, run.Args, run.Class, run.op = s.text, args, s.class, s.op
-	if g := s.handle.guard; g.hidden.Load() != nil {
-		run.Class = g.classify(s.text)
-	}
+	run.Query, run.Args, run.Class, run.op, run.ofStmt = s.text, args, s.class, s.op, true
 	return s.handle.do(ctx, run)
 }
 
