@@ -28,8 +28,8 @@ var scenarios = []scenario{
 	{"prepared", "Prepared point read", 1, 1, 0, 800, (*client).preparedRead},
 	{"joined-reads", "100 point reads in a transaction", 1, 1, 0, 600, (*client).joinedReads},
 	{"joined-writes", "100 INSERTs in a transaction", 1, 1, longTransaction, 300, (*client).joinedWrites},
-	{"scan", "Scan of 100,000 rows", 1, 1, 0, 200, (*client).scanOutside},
-	{"scan-tx", "The scan in a transaction", 1, 1, 0, 200, (*client).scanInside},
+	{"scan", "Scan of 100,000 rows", 1, 1, 0, 600, (*client).scanOutside},
+	{"scan-tx", "The scan in a transaction", 1, 1, 0, 600, (*client).scanInside},
 	{"bulk", "INSERT of 1,000 rows", 1, 1, 1000, 250, (*client).bulkInsert},
 	{"crowd", "Point reads, 256 goroutines on 16 connections", 256, 16, 0, 150, (*client).pointRead},
 }
